@@ -1,0 +1,1 @@
+"""The cloud: round engine, methods, store, gateway and REST."""

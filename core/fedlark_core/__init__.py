@@ -1,0 +1,1 @@
+"""What the services share: config, messages, models, the trainer and the radio model."""

@@ -1,0 +1,12 @@
+"""Names for the array types that cross module boundaries."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Float32s = NDArray[np.float32]
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+Tensors = dict[str, NDArray[Any]]

@@ -1,0 +1,1 @@
+"""The edge agent: it holds the rows and decides what leaves them."""

@@ -1,0 +1,1 @@
+"""Per-round energy planning. Stateless, and free of torch."""

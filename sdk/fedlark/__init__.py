@@ -1,0 +1,1 @@
+"""Federated learning across wireless edge devices."""
