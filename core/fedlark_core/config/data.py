@@ -1,0 +1,90 @@
+"""Which rows a run uses and how they are read. Only `source` may name a path."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
+
+from fedlark_core.config.section import Section
+
+MAX_NODES = 100_000
+MAX_CLASSES = 1_000
+MAX_COLUMNS = 10_000
+MAX_SIMULATED_ROWS = 200_000_000
+
+
+def fold(text: str) -> str:
+    """The form in which column names, categories and classes are compared: no case, no stray spaces."""
+    return " ".join(text.split()).lower()
+
+
+def _as_text(value: object) -> object:
+    """Lets a config say `error_value = 0` or `classes = [1, 2]`."""
+    return f"{value:.15g}" if isinstance(value, int | float) else value
+
+
+Name = Annotated[str, StringConstraints(max_length=200), BeforeValidator(_as_text), AfterValidator(fold)]
+
+
+class DataConfig(Section):
+    """The dataset, the roles of its columns, and how it is split."""
+
+    source: str | None = Field(default=None, max_length=4096)
+    """A file, a folder or a built-in name: simulated, colosseum, mnist."""
+    label: Name = "error"
+    """The column to predict."""
+    error_value: Name | None = None
+    """The label value that means an error. Every other value then means success."""
+    features: tuple[Name, ...] | None = Field(default=None, min_length=1, max_length=MAX_COLUMNS)
+    """The input columns. By default all but the label, the node, the time and those in `ignore`."""
+    ignore: tuple[Name, ...] = Field(default=("t", "peer"), max_length=MAX_COLUMNS)
+    """Columns that are not features, unless `features` names them."""
+    time: Name | None = None
+    """The column that puts rows in time order: by default `t`, if there is one. "" keeps the file's order."""
+    node: Name = "node"
+    """The column that names each row's node, when one table holds them all."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, for a file that leaves it open (1,234)."""
+
+    classes: tuple[Name, ...] | None = Field(default=None, min_length=2, max_length=MAX_CLASSES)
+    """The label's values, declared so that no privacy budget is spent on finding them."""
+    categories: dict[Name, tuple[Name, ...]] = Field(default_factory=dict, max_length=MAX_COLUMNS)
+    """The values of text columns, by column. A column named here is text even if it holds numbers."""
+    bounds: dict[Name, tuple[float, float]] = Field(default_factory=dict, max_length=MAX_COLUMNS)
+    """The public lowest and highest value of numeric columns, by column."""
+
+    train_share: float = Field(default=0.4, gt=0, le=1)
+    """The first share of each node's rows, for training."""
+    validation_share: float = Field(default=0.1, ge=0, lt=1)
+    """The next share, for validation. The rest is for testing."""
+
+    partition: Literal["iid", "label-skew", "dirichlet"] | None = None
+    """How to deal one pooled table to `nodes` nodes. Images are dealt IID unless this says otherwise."""
+    nodes: int = Field(default=24, ge=1, le=MAX_NODES)
+    """How many nodes a partition or the simulator makes."""
+    classes_per_node: int = Field(default=2, ge=1, le=MAX_CLASSES)
+    """How many classes each node holds under `label-skew`."""
+    dirichlet_alpha: float = Field(default=0.5, ge=1e-3, le=1e6)
+    """The concentration of `dirichlet`: small is skewed, large is near IID."""
+
+    rows: int = Field(default=2500, ge=10, le=1_000_000)
+    """The mean rows of a simulated node. Each has between 0.4 and 1.6 times as many."""
+    drift: float = Field(default=0.3, ge=0, le=10)
+    """How far a simulated link's conditions move over its life: 1 is about 4 dB."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.train_share + self.validation_share > 1 + 1e-9:
+            raise ValueError("train_share and validation_share add up to more than 1")
+        if self.nodes * self.rows > MAX_SIMULATED_ROWS:
+            raise ValueError(f"nodes times rows is above the limit of {MAX_SIMULATED_ROWS:,}")
+        if self.label in (self.features or ()):
+            raise ValueError(f"the label {self.label!r} cannot also be a feature")
+        if self.error_value is not None and self.classes is not None:
+            raise ValueError("error_value makes the classes 0 and 1: set it or classes, not both")
+        for key, names in {"features": self.features, "classes": self.classes, **self.categories}.items():
+            if names and len(set(names)) < len(names):
+                raise ValueError(f"{key} lists a name twice")
+        for column, (low, high) in self.bounds.items():
+            if low >= high:
+                raise ValueError(f"the bounds of {column!r} must be [low, high] with low below high")
+        return self

@@ -1,0 +1,40 @@
+"""One node's labelled rows, before any scaling or encoding."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fedlark_core.arrays import Bools, Float32s, Ints
+
+BINARY_CLASSES = ("0", "1")
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    values: Float32s
+    """Shape (rows, columns). NaN is a missing cell; a text column holds codes into `categories[column]`."""
+    columns: tuple[str, ...]
+    labels: Ints
+    """Indices into `classes`."""
+    classes: tuple[str, ...]
+    """This node's classes. Always `BINARY_CLASSES` for an error label, even if one never occurs."""
+    categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    bounds: tuple[float, float] | None = None
+    """The public range of every column, as images have."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: slice | Ints | Bools) -> "Rows":
+        return replace(self, values=self.values[index], labels=self.labels[index])
+
+    def digest(self) -> str:
+        """A SHA-256 of the content, which changes with any cell, label or name."""
+        names = [self.columns, self.classes, sorted(self.categories.items()), self.bounds, len(self)]
+        digest = hashlib.sha256(json.dumps(names).encode())
+        digest.update(np.ascontiguousarray(self.values, dtype="<f4").ravel())
+        digest.update(np.ascontiguousarray(self.labels, dtype="<i8"))
+        return digest.hexdigest()
