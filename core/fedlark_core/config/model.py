@@ -1,0 +1,61 @@
+"""Which model is trained, and how."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from fedlark_core.config.section import Section
+
+Width = Annotated[int, Field(ge=1, le=4096)]
+BatchRows = Annotated[int, Field(ge=1, le=1_000_000)]
+
+
+class ModelSpec(Section):
+    """A model by name. Settings only ever name a model; its code never travels."""
+
+    name: str = Field("student", min_length=1, max_length=100)
+    """`student`, `softmax`, `cbsdnn`, `cnn`, or a name given to `register_model`."""
+    hidden: tuple[Width, ...] = Field((50, 50, 50, 50), max_length=16)
+    """Widths of the student's hidden layers."""
+    dropout: float = Field(0.5, ge=0, le=0.95)
+    """The student's alpha dropout, before its last layer."""
+
+
+class Recipe(Section):
+    """How a node takes its local steps. The defaults are the published student's."""
+
+    optimizer: Literal["sgd", "adam"] = "sgd"
+    """SGD with momentum, or Adam."""
+    learning_rate: float = Field(0.001, gt=0, le=100)
+    """Step size."""
+    momentum: float = Field(0.9, ge=0, lt=1)
+    """SGD's momentum, or Adam's first beta."""
+    weight_decay: float = Field(0.0, ge=0, le=100)
+    """L2 penalty: this times the weights is added to every gradient."""
+    batch_rows: BatchRows | None = 128
+    """Rows of one step; unset, every step takes all rows."""
+    patience: int | None = Field(None, ge=1, le=10_000)
+    """Stop after this many epochs with no gain in validation accuracy or loss; unset, never stop early."""
+    alpha: float = Field(0.5, ge=0, le=1)
+    """In distillation, the weight of the true labels; the teacher gets the rest."""
+    temperature: float = Field(10.0, ge=0.1, le=100)
+    """In distillation, the temperature that softens both models' outputs."""
+    proximal: float = Field(0.0, ge=0, le=1000)
+    """Pull to the starting weights: this times the distance from them is added to every gradient."""
+
+
+class TeacherConfig(Section):
+    """The large model that the cloud trains on uploaded rows, with Adam."""
+
+    model: ModelSpec = ModelSpec(name="cbsdnn")
+    """The teacher's model."""
+    learning_rate: float = Field(0.002, gt=0, le=1)
+    """Adam's step size."""
+    batch_rows: BatchRows = 256
+    """Rows of one step."""
+    max_epochs: int = Field(100, ge=1, le=10_000)
+    """Most passes over the uploaded rows."""
+    patience: int = Field(5, ge=1, le=10_000)
+    """Stop after this many epochs with no gain in accuracy or loss on a fifth of each upload."""
+    max_steps: int | None = Field(1200, ge=1, le=1_000_000_000)
+    """Most steps, whatever the number of rows; unset, only `max_epochs` and `patience` end training."""
