@@ -1,0 +1,162 @@
+"""What a node keeps between rounds and runs: its personal models, and its privacy ledger."""
+
+import hashlib
+import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fedlark_core.config.privacy import CAP_DELTA
+from fedlark_core.errors import FedlarkError, RefusedError
+from fedlark_edge.privacy.accountant import Cost
+
+FORMAT = 1
+
+_TABLES = (
+    "CREATE TABLE holder (fence INTEGER NOT NULL)",
+    "CREATE TABLE blobs (key TEXT PRIMARY KEY, value BLOB NOT NULL)",
+    "CREATE TABLE ledger (series TEXT PRIMARY KEY, rdp BLOB, failure REAL, step TEXT, payload BLOB)",
+    "INSERT INTO holder VALUES (0)",
+    f"PRAGMA user_version = {FORMAT}",
+)
+
+
+class FencedError(FedlarkError):
+    """The node has been leased to another agent since this one got it."""
+
+
+def folder_name(text: str) -> str:
+    """A readable name that is safe on any file system, and distinct for distinct text."""
+    digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
+    return f"{re.sub(r'[^A-Za-z0-9_]', '_', text)[:48]}-{digest}"
+
+
+@dataclass(frozen=True)
+class NodeState:
+    """One SQLite file, open only during a call. A write is on disk when the call returns.
+
+    The ledger groups releases in series, such as the rounds of one method in one run. For each it keeps
+    the summed cost, and the latest step's payload so that a repeated step sends the same bytes again.
+    """
+
+    root: Path
+    dataset: str
+    node: str
+    fence: int = 0
+    """The lease's number. Once a higher one has written, this holder's writes are refused."""
+    cap: float | None = None
+    """The most epsilon that all releases together may spend, at `CAP_DELTA`."""
+
+    @property
+    def path(self) -> Path:
+        return self.root / folder_name(self.dataset) / folder_name(self.node) / "state.sqlite"
+
+    def get(self, key: str) -> bytes | None:
+        return self._blob("SELECT value FROM blobs WHERE key = ?", key)
+
+    def put(self, key: str, blob: bytes) -> None:
+        with self._writing() as database:
+            database.execute("REPLACE INTO blobs VALUES (?, ?)", (key, blob))
+
+    def delete(self, prefix: str) -> None:
+        """Removes the blobs whose keys start so. The ledger is never touched."""
+        if self.path.exists():
+            with self._writing() as database:
+                database.execute("DELETE FROM blobs WHERE substr(key, 1, ?) = ?", (len(prefix), prefix))
+
+    def released(self, series: str, step: str = "") -> bytes | None:
+        """The payload of this step, if it is the latest of its series."""
+        return self._blob("SELECT payload FROM ledger WHERE series = ? AND step = ?", series, step)
+
+    def release(self, series: str, cost: Cost, payload: bytes, step: str = "") -> bytes:
+        """Records a release, and returns what may now be sent: the earlier payload if the step has one."""
+        with self._writing() as database:
+            found = database.execute(
+                "SELECT payload FROM ledger WHERE series = ? AND step = ?", (series, step)
+            )
+            if earlier := found.fetchone():
+                return bytes(earlier[0])
+            if self.cap is not None:
+                self._hold_cap(_spent(database, ()), cost)
+            total = _spent(database, (series,)) + cost
+            row = (series, total.rdp.astype("<f8").tobytes(), total.failure, step, payload)
+            database.execute("REPLACE INTO ledger VALUES (?, ?, ?, ?, ?)", row)
+        return payload
+
+    def check_cap(self, cost: Cost) -> None:
+        """Refuses now what `release` would refuse, before the work is done."""
+        if self.cap is not None:
+            self._hold_cap(self.spent(), cost)
+
+    def spent(self, *series: str) -> Cost:
+        """The composed cost of these series, or of the whole ledger if none is named."""
+        with self._reading() as database:
+            return _spent(database, series) if database else Cost()
+
+    def epsilon(self, *series: str, delta: float = CAP_DELTA) -> float:
+        return self.spent(*series).epsilon(delta)
+
+    def _hold_cap(self, spent: Cost, cost: Cost) -> None:
+        after = (spent + cost).epsilon(CAP_DELTA)
+        if self.cap is not None and after > self.cap:
+            raise RefusedError(
+                f"its privacy budget is spent: this work would take its total epsilon from "
+                f"{spent.epsilon(CAP_DELTA):.2f} to {after:.2f}, past the cap of {self.cap:g}"
+            )
+
+    def _blob(self, query: str, *keys: str) -> bytes | None:
+        with self._reading() as database:
+            row = database.execute(query, keys).fetchone() if database else None
+        return row[0] if row else None
+
+    @contextmanager
+    def _reading(self) -> Iterator[sqlite3.Connection | None]:
+        if not self.path.exists():
+            yield None
+            return
+        with self._connected() as database:
+            yield database if self._is_set_up(database) else None
+
+    @contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        with self._connected() as database:
+            # EXTRA also syncs the folder, without which a power cut could undo the last commit.
+            database.execute("PRAGMA synchronous = EXTRA")
+            database.execute("BEGIN IMMEDIATE")
+            if not self._is_set_up(database):
+                for statement in _TABLES:
+                    database.execute(statement)
+            if not database.execute(
+                "UPDATE holder SET fence = ? WHERE fence <= ?", (self.fence,) * 2
+            ).rowcount:
+                raise FencedError(f"node {self.node!r} now belongs to another agent")
+            yield database
+            database.execute("COMMIT")
+
+    @contextmanager
+    def _connected(self) -> Iterator[sqlite3.Connection]:
+        path = self.path
+        try:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as database:
+                yield database
+        except (OSError, sqlite3.Error) as error:
+            raise FedlarkError(f"cannot use the state of node {self.node!r} in {path}: {error}") from error
+
+    def _is_set_up(self, database: sqlite3.Connection) -> bool:
+        (found,) = database.execute("PRAGMA user_version").fetchone()
+        if found > FORMAT:
+            raise FedlarkError(
+                f"{self.path} has format {found}, from a newer fedlark; this one reads {FORMAT}"
+            )
+        return bool(found)
+
+
+def _spent(database: sqlite3.Connection, series: tuple[str, ...]) -> Cost:
+    where = f"WHERE series IN ({', '.join('?' * len(series))})" if series else ""
+    rows = database.execute(f"SELECT rdp, failure FROM ledger {where} ORDER BY series", series)
+    return sum((Cost(np.frombuffer(rdp, "<f8"), failure) for rdp, failure in rows), Cost())
