@@ -1,0 +1,1 @@
+"""The channel, mobility and energy model."""

@@ -1,0 +1,1 @@
+"""Where an agent gets channel state from."""

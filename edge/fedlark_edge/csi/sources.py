@@ -1,0 +1,28 @@
+"""The seam between an agent and its channel state."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+from fedlark_core.config.radio import RadioConfig
+from fedlark_core.errors import FedlarkError
+from fedlark_core.radio.csi import Csi
+from fedlark_edge.csi.live import LiveRadio, Measure
+from fedlark_edge.csi.modelled import MobilityModel
+
+
+class ChannelSource(Protocol):
+    @property
+    def simulated(self) -> bool:
+        """False if its positions are real, and so leave the node only when the operator opts in."""
+
+    def read(self, nodes: Sequence[str], time_s: float, radio: RadioConfig, seed: int) -> list[Csi | None]:
+        """Each node's channel at the run's modelled time, or None where it is missing."""
+
+
+def open_channel(spec: str | Path | Measure | None) -> ChannelSource:
+    if spec is None:
+        return MobilityModel()
+    if callable(spec):
+        return LiveRadio(spec)
+    raise FedlarkError(f"no channel source at {spec}")

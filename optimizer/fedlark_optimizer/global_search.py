@@ -1,0 +1,134 @@
+"""Method (b): the global optimum, by branch and bound over the number of rounds n.
+
+Each route's least whole-run energy is convex in n, so its tangents lie below it. The minimum over relay
+sets is not convex, but the relay pick on tangents is concave, so its values at an interval's ends bound
+the whole interval from below. The search runs on the surplus n - a, which keeps its digits as eta nears 0.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fedlark_core.arrays import Bools, Floats
+from fedlark_optimizer.problem import Problem, Solution
+from fedlark_optimizer.routes import least_total, least_worst, on_route, pick_relays
+from fedlark_optimizer.vehicle import Operation, choose_routes, operate
+from fedlark_optimizer.window import eta_window
+
+RELATIVE_GAP = 1e-10
+NARROWEST = 1e-12
+# Where a warm start looks first, in ln(surplus) from the last round's answer.
+WARM_OFFSETS = np.array([-1.0, -0.15, 0.0, 0.15, 1.0])
+# An interval is cut at its estimated minimum and this share of its width to either side.
+CUT_OFFSETS = np.array([-1 / 32, 0.0, 1 / 32])
+
+
+class _Domain(NamedTuple):
+    """The surpluses (2, K) between which each route meets the deadline at full speed and power."""
+
+    low: Floats
+    high: Floats
+
+    def holds(self, surplus: Floats) -> Bools:
+        return (self.low <= surplus) & (surplus <= self.high)
+
+
+class _Tangents(NamedTuple):
+    """Each route's whole-run energy and its slope, at the nearest surplus inside the route's domain."""
+
+    surplus: Floats
+    energy_j: Floats
+    slope_j: Floats
+    operation: Operation
+
+
+def solve_global(problem: Problem, near_rounds: float | None = None) -> Solution | None:
+    """The least-energy plan, or None if there is none. `near_rounds` only saves time."""
+    routes, slots = problem.routes, problem.routes.relay_slots
+    low_eta, high_eta = eta_window(problem, routes.f_max_hz, routes.fastest_upload_s)
+    domain = _Domain(*(problem.progress * eta / (1 - eta) for eta in (low_eta, high_eta)))
+    first, last = float(least_worst(domain.low, slots)), -float(least_worst(-domain.high, slots))
+    if first > last:
+        return None
+
+    knots = _first_knots(first, last, (near_rounds or 0) - problem.progress, len(routes))
+    split: Floats | float = 1.0
+    best, best_j = None, np.inf
+    while True:
+        # One row of knots for each interval that may still hold the optimum.
+        at = knots[..., None, None]
+        tangents = _tangents(problem, np.minimum(np.maximum(at, domain.low), domain.high), split)
+        usable = domain.holds(at)
+        energy_j = np.where(usable, tangents.energy_j, np.inf)
+        relayed = pick_relays(energy_j, slots)
+        total_j = on_route(energy_j, relayed).sum(axis=-1)
+        least = divmod(int(total_j.argmin()), knots.shape[1])
+        if total_j[least] < best_j:
+            best_j = total_j[least]
+            best = float(knots[least]), Operation(*(x[least] for x in tangents.operation)), usable[least]
+
+        live = _lower_bounds(at, tangents, domain, slots) < best_j * (1 - RELATIVE_GAP)
+        row, left = np.nonzero(live & (knots[:, 1:] > knots[:, :-1] * (1 + NARROWEST)))
+        if not len(row):
+            break
+        ends = row[:, None], left[:, None] + (0, 1)
+        slope_j = on_route(tangents.slope_j[ends], relayed[ends]).sum(axis=-1)
+        knots = _cut(knots[ends], total_j[ends], slope_j)
+        split = tangents.operation.split[row, left][:, None]
+
+    if best is None:
+        return None
+    surplus, operation, usable = best
+    rounds = problem.progress + surplus
+    return Solution(surplus / rounds, rounds, choose_routes(routes, operation, usable))
+
+
+def _first_knots(first: float, last: float, near: float, nodes: int) -> Floats:
+    # On a small fleet a knot costs less than another pass; on a large one it is the other way round.
+    if first < near < last:
+        inner = np.clip(near * np.exp(WARM_OFFSETS), first, last)
+    else:
+        count = 15 if nodes <= 100 else 6
+        inner = first * (last / first) ** (np.arange(1, count) / count)
+    return np.concatenate([[first], inner, [last]])[None]
+
+
+def _tangents(problem: Problem, surplus: Floats, split: Floats | float) -> _Tangents:
+    progress, cycles_per_nat = problem.progress, problem.cycles_per_nat
+    rounds, excess = progress + surplus, progress / surplus
+    nats = np.log1p(excess)
+    best = operate(problem.routes, cycles_per_nat * nats, problem.deadline_s / rounds, split)
+    cycle_j = problem.routes.kappa * best.f_hz * best.f_hz + best.price_w / best.f_hz
+    slope_j = (best.p_w + best.price_w) * best.radio_s + cycle_j * cycles_per_nat * (nats - excess)
+    return _Tangents(surplus, rounds * best.energy_j, slope_j, best)
+
+
+def _lower_bounds(at: Floats, tangents: _Tangents, domain: _Domain, slots: int) -> Floats:
+    """For each interval between knots: its left half by the left tangents, its right half by the right."""
+    left, right = at[:, :-1], at[:, 1:]
+    middle = (left + right) / 2
+    halves = []
+    for start, end, knot in ((left, middle, np.s_[:, :-1]), (middle, right, np.s_[:, 1:])):
+        closed_j = np.where((domain.low < end) & (start < domain.high), tangents.energy_j[knot], np.inf)
+        halves += [closed_j + tangents.slope_j[knot] * (x - tangents.surplus[knot]) for x in (start, end)]
+    bounds: Floats = least_total(np.array(halves), slots).min(axis=0)
+    return bounds
+
+
+def _cut(ends: Floats, energy_j: Floats, slope_j: Floats) -> Floats:
+    """New knots for each interval: around the minimum of a cubic through its ends, and at its middle."""
+    width = np.log(ends[:, 1:] / ends[:, :1])
+    slopes = slope_j * ends * width
+    left, right = slopes[:, :1], slopes[:, 1:]
+    with np.errstate(all="ignore"):
+        bend = left + right - 3 * (energy_j[:, 1:] - energy_j[:, :1])
+        root = np.sqrt(bend * bend - left * right)
+        minimum = 1 - (right + root - bend) / (right - left + 2 * root)
+    shares = np.empty((len(ends), 6))
+    shares[:, :3] = 0.0, 0.5, 1.0
+    around = np.minimum(np.maximum(minimum + CUT_OFFSETS, minimum / 2), (1 + minimum) / 2)
+    shares[:, 3:] = np.where((minimum > 0) & (minimum < 1), around, (0.125, 0.25, 0.75))
+    shares.sort()
+    knots: Floats = ends[:, :1] * np.exp(shares * width)
+    knots[:, -1] = ends[:, 1]
+    return knots

@@ -1,0 +1,79 @@
+"""Whole numbers of rounds and steps for the progress that remains."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fedlark_core.arrays import Floats
+from fedlark_core.config.radio import Solver
+from fedlark_optimizer.alternating import solve_alternating
+from fedlark_optimizer.global_search import solve_global
+from fedlark_optimizer.problem import Problem
+from fedlark_optimizer.vehicle import DEADLINE_SLACK, allocate
+
+# A count that rounding error has pushed just past a whole number is still that number.
+ROUNDING = 1e-9
+# Schedules are compared in batches of about this many values, to bound memory.
+BATCH_VALUES = 1 << 18
+
+
+class Schedule(NamedTuple):
+    rounds: int
+    eta: float
+    steps: int
+
+
+def spread_over(problem: Problem, rounds: int) -> Schedule:
+    """Equal progress in each of `rounds`, which must be more than the progress."""
+    eta = 1 - problem.progress / rounds
+    return Schedule(rounds, eta, max(math.ceil(-problem.steps_per_halving * math.log2(eta) - ROUNDING), 1))
+
+
+def rounds_needed(problem: Problem, steps: int) -> int:
+    gain = -math.expm1(-steps * math.log(2) / problem.steps_per_halving)
+    return max(math.ceil(problem.progress / gain - ROUNDING), 1)
+
+
+def best_schedule(problem: Problem, solver: Solver, near_rounds: float | None) -> Schedule:
+    """The cheaper whole neighbour of the solver's answer.
+
+    If neither is feasible, the cheapest schedule that is; and if there is none, the one that ends soonest.
+    """
+    fewest = math.floor(problem.progress) + 1
+    if problem.deadline_s > 0:
+        solution = solve_global(problem, near_rounds) if solver == "global" else solve_alternating(problem)
+        if solution:
+            below = math.floor(solution.rounds)
+            neighbours = [spread_over(problem, max(rounds, fewest)) for rounds in (below, below + 1)]
+            energy_j = _energies_j(problem, neighbours)
+            if energy_j.min() < np.inf:
+                return neighbours[energy_j.argmin()]
+
+    # For a given step count, more rounds than it needs only cost time and energy.
+    step_counts = range(1, spread_over(problem, fewest).steps + 1)
+    round_counts = sorted({max(rounds_needed(problem, steps), fewest) for steps in step_counts})
+    schedules = [spread_over(problem, rounds) for rounds in round_counts]
+    shortest_s = np.concatenate(
+        [rounds * problem.routes.shortest_round_s(cycles) for rounds, cycles in _batches(problem, schedules)]
+    )
+    in_time = [schedules[i] for i in np.flatnonzero(shortest_s <= problem.deadline_s * (1 + DEADLINE_SLACK))]
+    return in_time[_energies_j(problem, in_time).argmin()] if in_time else schedules[shortest_s.argmin()]
+
+
+def _energies_j(problem: Problem, schedules: list[Schedule]) -> Floats:
+    return np.concatenate(
+        [
+            rounds * allocate(problem.routes, cycles, problem.deadline_s / rounds[:, None, None]).energy_j
+            for rounds, cycles in _batches(problem, schedules)
+        ]
+    )
+
+
+def _batches(problem: Problem, schedules: list[Schedule]) -> Iterator[tuple[Floats, Floats]]:
+    """Round counts (n,), and the cycles (n, 1, K) of one round."""
+    size = max(BATCH_VALUES // len(problem.routes), 1)
+    for start in range(0, len(schedules), size):
+        rounds, _, steps = np.array(schedules[start : start + size]).T
+        yield rounds, steps[:, None, None] * problem.routes.cycles_per_step
