@@ -1,0 +1,1 @@
+"""Readers that turn files, DataFrames and the simulator into each node's rows."""

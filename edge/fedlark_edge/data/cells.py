@@ -1,0 +1,195 @@
+"""What the cells of a table mean: numbers as people write them, and the words for a missing value.
+
+A tidy frame has folded column names, its source in `attrs["source"]`, and line numbers as its index.
+"""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedlark_core.config.data import MAX_COLUMNS, fold
+from fedlark_core.errors import FedlarkError
+
+MISSING = (
+    "",
+    "na",
+    "n/a",
+    "nan",
+    "null",
+    "<na>",
+    "-",
+    "--",
+    "?",
+    "#n/a",
+    "#div/0!",
+    "#value!",
+    "#num!",
+    "#ref!",
+)
+# "none" is an ordinary category or class, but never a number.
+_WORDS = {"true": 1.0, "false": 0.0, "none": np.nan, "inf": np.inf, "infinity": np.inf}
+_WORDS |= {sign + word: np.inf * int(sign + "1") for sign in "+-" for word in ("inf", "infinity")}
+_UNIT = r"%|db[mw]?|[kmg]?hz|[mun]?s|k?m|km/h|m/s|m?w|[kmg]?bps|[kmg]?bit/s|bits|bytes|[kmg]b|kg"
+_WITH_UNIT = re.compile(rf"(.*\d) ?({_UNIT})")
+_NUMBER = {
+    mark: re.compile(
+        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group} ']\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[+-]?\d+)?"
+    )
+    for mark, group in (".,", ",.")
+}
+_MAX_NUMBER_LENGTH = 64
+_MARK_VOTES = 15
+_PROBE_CELLS = 200
+
+
+def plain(cell: object) -> str:
+    """A cell as comparable text: folded, with one spelling for accents, wide characters and minus."""
+    if isinstance(cell, float | np.floating):
+        return f"{cell:.15g}"
+    return fold(unicodedata.normalize("NFKC", str(cell))).replace("\N{MINUS SIGN}", "-")
+
+
+def _split_unit(text: str) -> tuple[str, str]:
+    match = _WITH_UNIT.fullmatch(text)
+    return (match[1], match[2]) if match else (text, "")
+
+
+def marks_that_read(text: str) -> str:
+    """The decimal marks under which plain text is a number: ".", ",", both or neither."""
+    if len(text) > _MAX_NUMBER_LENGTH:
+        return ""
+    digits = _split_unit(text)[0]
+    return "".join(mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(digits))
+
+
+def is_number(text: str) -> bool:
+    return text in _WORDS or bool(marks_that_read(text))
+
+
+def shown_mark(texts: Iterable[str]) -> str | None:
+    """The decimal mark that these cells prove, as 0,5 does and 1,234 does not."""
+    proven = list(islice((marks for marks in map(marks_that_read, texts) if len(marks) == 1), _MARK_VOTES))
+    return max(".,", key=proven.count) if proven else None
+
+
+def _number(text: str, mark: str) -> float:
+    if text in MISSING or text in _WORDS:
+        return _WORDS.get(text, np.nan)
+    marks = marks_that_read(text)
+    mark = mark if mark in marks else marks
+    digits, unit = _split_unit(text)
+    value = float(re.sub(rf"[^\de+\-{mark}]", "", digits).replace(mark, "."))
+    return value / 100 if unit == "%" else value
+
+
+def source_of(frame: pd.DataFrame) -> str:
+    return str(frame.attrs.get("source", "the table"))
+
+
+def cell_error(frame: pd.DataFrame, column: str, wrong: Any, cause: str) -> FedlarkError:
+    """An error about the first cell of `column` for which the mask `wrong` holds."""
+    position = int(np.argmax(wrong))
+    place = f"{source_of(frame)}, {frame.index.name or 'row'} {frame.index[position]}"
+    return FedlarkError(f"{place}: {str(frame[column].iloc[position])[:60]!r} in column {column!r} {cause}")
+
+
+def _parsed(frame: pd.DataFrame, column: str, mark: str | None, doubtful: str) -> Any:
+    """The column as floats if every cell is a number or missing, and otherwise None."""
+    if not all(
+        text in MISSING or is_number(text) for text in map(plain, frame[column].iloc[:_PROBE_CELLS].dropna())
+    ):
+        return None
+    codes, uniques = pd.factorize(frame[column])
+    cells = uniques.tolist()
+    texts = {cell: plain(cell) for cell in cells if not isinstance(cell, int | float)}
+    written = [text for text in texts.values() if text not in MISSING and text not in _WORDS]
+    if not all(map(marks_that_read, written)) or len({_split_unit(text)[1] for text in written} - {""}) > 1:
+        return None
+    mark = shown_mark(written) or mark
+    if mark is None and (open_ended := [cell for cell, text in texts.items() if set(doubtful) & set(text)]):
+        cause = 'can be read in two ways: set data.decimal to "." or ","'
+        raise cell_error(frame, column, frame[column].isin(open_ended), cause)
+    values = [_number(texts[cell], mark or ".") if cell in texts else float(cell) for cell in cells]
+    return np.array([*values, np.nan])[codes]
+
+
+def column_names(names: Iterable[object], source: str) -> list[str]:
+    """Folded names. Two columns may not share one."""
+    folded = [plain(name) for name in names]
+    if len(folded) > MAX_COLUMNS:
+        raise FedlarkError(f"{source} has {len(folded):,} columns, above the limit of {MAX_COLUMNS:,}")
+    seen = set()
+    for name in filter(None, folded):
+        if name in seen:
+            raise FedlarkError(f"{source} has two columns named {name!r}")
+        seen.add(name)
+    return folded
+
+
+def parse_numbers(
+    frame: pd.DataFrame, mark: str | None, text: Collection[str], doubtful: str = ","
+) -> pd.DataFrame:
+    """Turns each column that holds only numbers into numbers, but for those named in `text`.
+
+    Where neither `mark` nor the cells settle the decimal mark, a cell with a `doubtful` one is refused.
+    """
+    for column, dtype in zip(map(str, frame.columns), frame.dtypes, strict=True):
+        if dtype.kind == "O" and column not in text:
+            try:
+                values = _parsed(frame, column, mark, doubtful)
+            except (TypeError, ValueError, OverflowError) as error:
+                raise FedlarkError(
+                    f"{source_of(frame)}: column {column!r} holds neither numbers nor text"
+                ) from error
+            if values is not None:
+                frame[column] = values
+    return frame
+
+
+def tidy(
+    frame: pd.DataFrame, source: str, mark: str | None = None, text: Collection[str] = ()
+) -> pd.DataFrame:
+    """A frame from Python, Parquet or NPZ in the form that `read_table` gives. The original is kept."""
+    frame = frame.reset_index(drop=not any(frame.index.names) or frame.index.name in frame.columns)
+    frame.columns = pd.Index(column_names(frame.columns, source))
+    frame = frame.drop(columns=["", "unnamed: 0"], errors="ignore")
+    frame.index = pd.RangeIndex(1, len(frame) + 1, name="row")
+    frame.attrs = {"source": source}
+    return parse_numbers(frame, mark, text)
+
+
+def texts_of(frame: pd.DataFrame, column: str) -> tuple[Any, list[str]]:
+    """Codes into the column's distinct cells (-1 for an empty one), and those cells as plain text."""
+    codes, cells = pd.factorize(frame[column])
+    return codes, [plain(cell) for cell in cells.tolist()]
+
+
+def refuse_stray_text(frame: pd.DataFrame, column: str, fix: str = "correct the cell") -> None:
+    """Refuses a text column that is mostly numbers: that is a damaged cell, not a category."""
+    probe = [plain(cell) for cell in frame[column].dropna().iloc[:_PROBE_CELLS]]
+    probe = [text for text in probe if text not in MISSING and text != "none"]
+    if 2 * sum(map(is_number, probe)) > len(probe):
+        raise not_numbers(frame, column, fix)
+
+
+def not_numbers(frame: pd.DataFrame, column: str, fix: str = "correct the cell") -> FedlarkError:
+    """Why a column that should hold numbers does not."""
+    codes, texts = texts_of(frame, column)
+    stray = np.array([text not in MISSING and not is_number(text) for text in texts] + [False])
+    if stray.any():
+        return cell_error(frame, column, stray[codes], f"is not a number: {fix}")
+    units = np.array([_split_unit(text)[1] for text in texts] + [""])[codes]
+    other = (units != "") & (units != units[np.argmax(units != "")])
+    return cell_error(frame, column, other, "has another unit than the cells above it")
+
+
+def numbers(frame: pd.DataFrame, column: str) -> Any:
+    """A numeric column as float64, with NaN for a missing cell. Text is refused, with its line."""
+    if frame[column].dtype.kind not in "biuf":
+        raise not_numbers(frame, column)
+    return frame[column].to_numpy(dtype=np.float64, na_value=np.nan)

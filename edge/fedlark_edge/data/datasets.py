@@ -1,0 +1,186 @@
+"""Opening a dataset of any kind: its nodes, and each one's training, validation and test rows."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from fedlark_core.arrays import Ints
+from fedlark_core.config.data import DataConfig
+from fedlark_core.errors import FedlarkError
+from fedlark_core.rows import Rows
+from fedlark_core.seeds import generator_for
+from fedlark_edge.data import cells, files, images, partition, tables
+from fedlark_edge.data.simulator import simulate_link
+
+BUILT_IN = ("simulated", "colosseum", "mnist")
+Source = Path | str | pd.DataFrame | Mapping[str, pd.DataFrame]
+
+
+@dataclass(frozen=True)
+class NodeRows:
+    train: Rows
+    validation: Rows
+    test: Rows
+    dropped: int
+    """Rows of the node's table that were left out, as those with no label are."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    nodes: list[str]
+    config: DataConfig
+    load: Callable[[str], tuple[Rows, int]]
+    """All of a node's rows in time order, and the count dropped."""
+    simulated: bool = False
+    credit: str | None = None
+    kind: Literal["tables", "images"] = "tables"
+    dropped: int = 0
+    """Rows left out that belong to no node."""
+
+    def read(self, node: str) -> NodeRows:
+        """The node's rows, split in time order. A part of a very small node may be empty."""
+        rows, dropped = self.load(node)
+        shares = np.cumsum([self.config.train_share, self.config.validation_share])
+        train_end, validation_end = (shares * len(rows) + 1e-6).astype(int)
+        return NodeRows(rows[:train_end], rows[train_end:validation_end], rows[validation_end:], dropped)
+
+
+def _check_error_value(frames: Callable[[str], pd.DataFrame], nodes: list[str], config: DataConfig) -> None:
+    """A mistyped `error_value` would call every frame a success."""
+    if config.error_value is None:
+        return
+    seen: set[str] = set()
+    for frame in map(frames, nodes):
+        seen.update(() if frame.empty else tables.label_values(frame, config)[1])
+        if tables.error_class(config) in seen:
+            return
+    if len(seen) > 1:
+        values = ", ".join(map(repr, sorted(seen)[:10]))
+        raise FedlarkError(f"data.error_value {config.error_value!r} never occurs: the label holds {values}")
+
+
+def _pool(rows: Rows, positions: Mapping[str, Ints], config: DataConfig) -> Dataset:
+    unowned = len(rows) - sum(map(len, positions.values()))
+    return Dataset(
+        sorted(positions),
+        config,
+        lambda node: tables.own_rows(rows, positions[node], config),
+        dropped=unowned,
+    )
+
+
+def _partitioned(rows: Rows, order: Ints | None, timed: bool, config: DataConfig, seed: int) -> Dataset:
+    if not timed:  # Pooled files are often sorted by class, which would split into unlike parts.
+        order = generator_for(seed, "shuffle").permutation(len(rows))
+    groups = partition.group(partition.deal(rows.labels, config, seed), config.nodes, order)
+    return _pool(rows, dict(zip(partition.node_names("node", config.nodes), groups, strict=True)), config)
+
+
+def _node_column(frame: pd.DataFrame, config: DataConfig) -> tuple[Ints, list[str]]:
+    """Each row's node, or -1, and the nodes' ids, which keep their case."""
+    codes, distinct = pd.factorize(frame[config.node])
+    ids = [cells.plain(cell) if isinstance(cell, float) else str(cell).strip() for cell in distinct.tolist()]
+    nodes = {node: index for index, node in enumerate(sorted(set(ids) - {""}))}
+    files.check_node_ids((node, f"{node!r} in {cells.source_of(frame)}") for node in nodes)
+    return np.array([nodes.get(node, -1) for node in ids] + [-1])[codes], list(nodes)
+
+
+def _one_table(frame: pd.DataFrame, name: str, config: DataConfig, seed: int) -> Dataset:
+    if frame.empty:
+        raise FedlarkError(f"{cells.source_of(frame)} has no rows")
+    _check_error_value(lambda _: frame, [name], config)
+    rows = tables.all_rows(frame, config)
+    if config.partition is not None:
+        timed = tables.time_column(frame, config) is not None
+        dataset = _partitioned(rows, tables.time_order(frame, config), timed, config, seed)
+    else:
+        if config.node in frame.columns or config.node != DataConfig().node:
+            tables.require(frame, config.node, "node")
+            owners, nodes = _node_column(frame, config)
+        else:
+            files.check_node_ids([(name, repr(cells.source_of(frame)))])
+            owners, nodes = np.zeros(len(frame), dtype=np.int64), [name]
+        if not nodes:
+            raise FedlarkError(f"{cells.source_of(frame)}: the node column {config.node!r} is empty")
+        groups = partition.group(owners, len(nodes), tables.time_order(frame, config))
+        dataset = _pool(rows, dict(zip(nodes, groups, strict=True)), config)
+    return replace(dataset, dropped=dataset.dropped + frame.attrs.get("dropped", 0))
+
+
+def _table_a_node(
+    frames: Callable[[str], pd.DataFrame], nodes: list[str], config: DataConfig, seed: int
+) -> Dataset:
+    if config.partition is not None:
+        pooled = pd.concat(map(frames, sorted(nodes)))
+        return _one_table(
+            cells.tidy(pooled.reset_index(drop=True), "the pooled tables"), "pool", config, seed
+        )
+
+    def load(node: str) -> tuple[Rows, int]:
+        frame = frames(node)
+        if config.node in frame.columns and frame[config.node].nunique() > 1:
+            raise FedlarkError(
+                f"{cells.source_of(frame)} is one node, but its column {config.node!r} names several: "
+                'join the tables into one, or set data.node to ""'
+            )
+        return tables.node_rows(frame, config)
+
+    _check_error_value(frames, nodes, config)
+    return Dataset(sorted(nodes), config, load)
+
+
+def _images(path: Path | None, config: DataConfig, seed: int) -> Dataset:
+    rows = images.load_images(path)
+    dataset = _partitioned(rows, None, False, config.model_copy(update={"classes": rows.classes}), seed)
+    return replace(dataset, kind="images", credit=None if path else images.MNIST_CREDIT)
+
+
+def _built_in(name: str, config: DataConfig, seed: int) -> Dataset:
+    if name == "simulated":
+        nodes = partition.node_names("link", config.nodes)
+        dataset = _table_a_node(lambda node: simulate_link(node, config, seed), nodes, config, seed)
+        return replace(dataset, simulated=True)
+    if name == "mnist":
+        return _images(None, config, seed)
+    raise FedlarkError(f"there is no built-in dataset {name!r}: choose from {', '.join(BUILT_IN)}")
+
+
+def _at_path(path: Path, config: DataConfig, seed: int) -> Dataset:
+    if not path.exists():
+        raise FedlarkError(f"{path} does not exist, and is not a built-in dataset ({', '.join(BUILT_IN)})")
+    if images.image_files(path):
+        return _images(path, config, seed)
+    by_node = files.table_files(path) if path.is_dir() else {files.node_id(path): path}
+    if not by_node:
+        raise FedlarkError(f"{path} holds no table: expected CSV, TSV, Parquet or NPZ files, one a node")
+    if len(by_node) == 1:
+        [(name, file)] = by_node.items()
+        return _one_table(files.read_frame(file, config), name, config, seed)
+    return _table_a_node(lambda node: files.read_frame(by_node[node], config), list(by_node), config, seed)
+
+
+def open_dataset(source: Source, config: DataConfig, seed: int) -> Dataset:
+    """Text is only ever a built-in name, since it may come from the network. A user's path is a `Path`."""
+    if isinstance(source, str):
+        return _built_in(source, config, seed)
+    if isinstance(source, Path):
+        return _at_path(source, config, seed)
+
+    def tidy(frame: object, name: str) -> pd.DataFrame:
+        if not isinstance(frame, pd.DataFrame):
+            raise FedlarkError(f"{name} is a {type(frame).__name__}, not a path, a name or a DataFrame")
+        return cells.tidy(frame, name, config.decimal, {config.node})
+
+    if not isinstance(source, Mapping):
+        return _one_table(tidy(source, "the data"), "node", config, seed)
+    if not source:
+        raise FedlarkError("the data has no nodes")
+    files.check_node_ids((str(key), f"the key {key!r}") for key in source)
+    frames = {str(key): frame for key, frame in source.items()}
+    return _table_a_node(
+        lambda node: tidy(frames[node], f"the table of {node!r}"), list(frames), config, seed
+    )

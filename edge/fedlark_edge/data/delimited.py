@@ -1,0 +1,177 @@
+"""The one reader of delimited text, as loggers and spreadsheets save it."""
+
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import warnings
+import zlib
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+
+from fedlark_core.errors import FedlarkError
+from fedlark_edge.data import cells
+
+COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
+_SEPARATORS = "\t;|,"  # In a tie the comma loses, since it may be a decimal mark.
+_HEAD_LINES = 60
+_MAX_LINE_CHARACTERS = 1_000_000
+_SUMMARY_WORDS = ("total", "totals", "grand total", "sum", "average", "mean")
+_MISSING = sorted({spelling for word in cells.MISSING for spelling in (word, word.upper())} | {"NaN"})
+
+
+@dataclass(frozen=True)
+class _Layout:
+    separator: str
+    header_record: int
+    names: list[str]
+    """One for each field of the widest row; "" where the header has none."""
+    sample: list[list[str]]
+
+
+def open_bytes(path: Path) -> IO[bytes]:
+    stream: IO[bytes] = COMPRESSIONS.get(path.suffix.lower(), open)(path, "rb")
+    return stream
+
+
+def _head(path: Path) -> list[str]:
+    with io.TextIOWrapper(open_bytes(path), encoding="utf-8-sig", newline="") as stream:
+        lines = [stream.readline(_MAX_LINE_CHARACTERS) for _ in range(_HEAD_LINES)]
+    if max(map(len, lines)) >= _MAX_LINE_CHARACTERS:
+        raise FedlarkError(f"{path} has a line above the limit of {_MAX_LINE_CHARACTERS:,} characters")
+    return [line for line in lines if line]
+
+
+def _regularity(records: list[list[str]]) -> tuple[int, int]:
+    """How many records share the commonest width above one, and that width."""
+    widths = Counter(len(record) for record in records if len(record) > 1)
+    return max(((count, width) for width, count in widths.items()), default=(0, 1))
+
+
+def _word_count(record: list[str]) -> int:
+    return sum(any(map(str.isalpha, cell)) and not cell.strip()[0].isdigit() for cell in record)
+
+
+def _layout(path: Path) -> _Layout | None:
+    """The header is the first row with the most words in it, which passes over titles and comments."""
+    lines = _head(path)
+    readings = {mark: list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in _SEPARATORS}
+    separator = max(_SEPARATORS, key=lambda mark: _regularity(readings[mark])[0])
+    records = readings[separator]
+    if not any("".join(record).strip() for record in records):
+        return None
+    width = _regularity(records)[1]
+    words = [_word_count(record) * (len(record) <= width + 1) for record in records]
+    if not any(words):
+        raise FedlarkError(f"{path} has no header: its first row must name the columns")
+    header = words.index(max(words))
+    # A data row can have one word more than a header whose index column has no name.
+    if header and words[header - 1] == words[header] - 1 > 0 and records[header - 1][0] == "":
+        header -= 1
+    names = cells.column_names([records[header][0].lstrip("#"), *records[header][1:]], str(path))
+    names += [""] * (max(map(len, records[header:])) - len(names))
+    return _Layout(separator, header, names, records[header + 1 :])
+
+
+def _decimal_mark(layout: _Layout) -> str | None:
+    marked = (cell for record in layout.sample for cell in record if "." in cell or "," in cell)
+    return cells.shown_mark(map(cells.plain, marked))
+
+
+def _parse(path: Path, layout: _Layout, mark: str | None, text: Collection[str]) -> pd.DataFrame:
+    positions = range(len(layout.names))
+    # pandas would read 1.234 as a fraction, which it need not be where the comma is no separator.
+    mark_is_open = mark == "," if layout.separator == "," else mark is None and layout.separator == ";"
+    as_text = [index for index, name in enumerate(layout.names) if name in text or mark_is_open]
+    missing: Any = _MISSING
+    if any(name in text for name in layout.names):
+        missing = {index: [""] if layout.names[index] in text else _MISSING for index in positions}
+    with open_bytes(path) as stream, warnings.catch_warnings():
+        warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+        return pd.read_csv(
+            stream,
+            sep=layout.separator,
+            decimal="," if mark == "," != layout.separator else ".",
+            header=None,
+            names=list(positions),
+            skiprows=layout.header_record + 1,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            keep_default_na=False,
+            na_values=missing,
+            dtype=dict.fromkeys(as_text, "category") or None,
+        )
+
+
+def _name_columns(frame: pd.DataFrame, layout: _Layout, path: Path) -> pd.DataFrame:
+    frame.index = pd.RangeIndex(layout.header_record + 2, layout.header_record + 2 + len(frame), name="line")
+    # A first column with no name is the index that pandas and R write.
+    for index, name in enumerate(layout.names[1:], start=1):
+        if not name and (line := frame[index].first_valid_index()) is not None:
+            raise FedlarkError(f"{path}, line {line}: cell {index + 1} has no column name in the header")
+    if not all(layout.names):
+        frame = frame[[index for index, name in enumerate(layout.names) if name]]
+    frame.columns = pd.Index([name for name in layout.names if name])
+    frame.attrs = {"source": str(path)}
+    return frame
+
+
+def _blank_rows(frame: pd.DataFrame) -> Any:
+    """Positions of the rows that hold nothing, or only a comment or a rule."""
+    blank = np.flatnonzero(frame.iloc[:, -1].isna())
+    if len(blank) and frame.shape[1] > 1:
+        rest = frame.iloc[blank]
+        first = rest.iloc[:, 0].astype(str).fillna("").str.fullmatch(r"\s*(#.*|[-=_*]*)\s*")
+        blank = blank[first.to_numpy(dtype=bool) & rest.iloc[:, 1:].isna().all(axis=1).to_numpy()]
+    return blank
+
+
+def _remark_rows(frame: pd.DataFrame) -> Any:
+    """Positions of rows that speak about the table: a repeated header, or a last row of totals."""
+    if frame.empty or frame.shape[1] < 2 or frame.dtypes.iloc[0].kind != "O":
+        return []
+    first, second = frame.iloc[:, 0], frame.iloc[:, 1]
+    remarks = []
+    if second.dtype.kind == "O":
+        suspects = np.flatnonzero(first.astype(str).str.lower() == frame.columns[0])
+        remarks += [index for index in suspects if cells.plain(second.iloc[index]) == frame.columns[1]]
+    last = first.iloc[-1]
+    if cells.plain(last).rstrip(":") in _SUMMARY_WORDS and (first == last).sum() == 1:
+        remarks.append(len(frame) - 1)
+    return remarks
+
+
+def _without(frame: pd.DataFrame, positions: Any) -> pd.DataFrame:
+    return frame.drop(index=frame.index[positions]) if len(positions) else frame
+
+
+def read_table(path: Path, decimal: str | None = None, text: Collection[str] = ()) -> pd.DataFrame:
+    """A UTF-8 table with any of the separators , ; | or tab, and either decimal mark, compressed or not.
+
+    Names are lower case, and a column of numbers is numeric however they are written. Columns named in
+    `text` stay text. The index is the line in the file; `attrs["dropped"]` counts rows that were not data.
+    """
+    try:
+        layout = _layout(path)
+        if layout is None:
+            return cells.tidy(pd.DataFrame(), str(path))
+        mark = decimal or _decimal_mark(layout)
+        frame = _name_columns(_parse(path, layout, mark, text), layout, path)
+    except UnicodeDecodeError as error:
+        raise FedlarkError(f'{path} is not UTF-8 text: save it as "CSV UTF-8"') from error
+    except (*READ_ERRORS, csv.Error, pd.errors.ParserError) as error:
+        cause = " ".join(str(getattr(error, "strerror", None) or error).split("C error:")[-1].split())
+        raise FedlarkError(f"cannot read {path}: {cause}") from error
+    frame = _without(frame, _blank_rows(frame))
+    remarks = _remark_rows(frame)
+    frame = _without(frame, remarks)
+    frame.attrs["dropped"] = len(remarks)
+    return cells.parse_numbers(frame, mark, text, doubtful=".," if layout.separator == ";" else ",")

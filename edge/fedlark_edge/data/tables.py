@@ -1,0 +1,222 @@
+"""From a tidy frame to rows: which column is the label, which are features, and in what order rows come."""
+
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+from fedlark_core.arrays import Float32s, Ints
+from fedlark_core.config.data import MAX_CLASSES, DataConfig
+from fedlark_core.errors import FedlarkError
+from fedlark_core.rows import BINARY_CLASSES, Rows
+from fedlark_edge.data import cells
+
+MAX_CATEGORIES = 1_000
+DEFAULT_TIME = "t"
+_TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+
+
+def natural_key(name: str) -> list[Any]:
+    """Sorts 2 before 10."""
+    return [
+        (len(part), part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))
+    ]
+
+
+def require(frame: pd.DataFrame, column: str, role: str, setting: str = "") -> None:
+    if column not in frame.columns:
+        present = ", ".join(map(repr, frame.columns[:20])) + ", ..." * (len(frame.columns) > 20)
+        fix = f": set data.{setting}" if setting else ""
+        raise FedlarkError(f"{cells.source_of(frame)} has no {role} column {column!r}, only {present}{fix}")
+
+
+def coded(
+    frame: pd.DataFrame, column: str, rename: Callable[[str], str] = str
+) -> tuple[Ints, tuple[str, ...]]:
+    """Codes (-1 for a missing cell) into the column's sorted distinct texts."""
+    codes, texts = cells.texts_of(frame, column)
+    texts = [text if text in cells.MISSING else rename(text) for text in texts]
+    names = tuple(sorted(set(texts).difference(cells.MISSING), key=natural_key))
+    position = {name: index for index, name in enumerate(names)}
+    return np.array([position.get(text, -1) for text in texts] + [-1])[codes], names
+
+
+def _class_name(text: str) -> str:
+    return _TRUTH.get(text, text)
+
+
+def label_values(frame: pd.DataFrame, config: DataConfig) -> tuple[Ints, tuple[str, ...]]:
+    """The label column as written, before `error_value` applies."""
+    require(frame, config.label, "label", "label")
+    if config.classes is not None:
+        return coded(frame, config.label)
+    if frame[config.label].dtype.kind == "O":
+        cells.refuse_stray_text(frame, config.label, "correct the cell, or list the classes in data.classes")
+    return coded(frame, config.label, _class_name)
+
+
+def error_class(config: DataConfig) -> str:
+    return _class_name(cells.plain(config.error_value))
+
+
+def _labels(frame: pd.DataFrame, config: DataConfig) -> tuple[Ints, tuple[str, ...]]:
+    codes, names = label_values(frame, config)
+    if config.error_value is not None:
+        classes: tuple[str, ...] = BINARY_CLASSES
+        mapping = [int(name == error_class(config)) for name in names]
+    elif config.classes is not None:
+        classes = config.classes
+        position = {_class_name(cells.plain(name)): index for index, name in enumerate(classes)}
+        mapping = [position.get(_class_name(name), -1) for name in names]
+        if -1 in mapping:
+            raise cells.cell_error(frame, config.label, codes == mapping.index(-1), "is not in data.classes")
+    else:
+        if frame[config.label].dtype.kind == "f":
+            odd = [index for index, name in enumerate(names) if not float(name).is_integer()]
+            if odd:
+                cause = "is no class: a label holds whole numbers or text"
+                raise cells.cell_error(frame, config.label, np.isin(codes, odd), cause)
+        if len(names) > MAX_CLASSES:
+            count = f"{len(names):,} classes, above the limit of {MAX_CLASSES:,}"
+            raise FedlarkError(f"{cells.source_of(frame)}: the label {config.label!r} has {count}")
+        classes = BINARY_CLASSES if set(names) <= set(BINARY_CLASSES) else names
+        mapping = [classes.index(name) for name in names]
+    return np.array([*mapping, -1])[codes], classes
+
+
+def feature_names(frame: pd.DataFrame, config: DataConfig) -> tuple[str, ...]:
+    """The chosen features; by default sorted, so that the order of a file's columns changes nothing."""
+    for column in config.features or ():
+        require(frame, column, "feature")
+    others = {config.label, config.node, config.time, *config.ignore}
+    names = config.features or tuple(sorted(set(frame.columns) - others, key=natural_key))
+    if not names:
+        raise FedlarkError(f"{cells.source_of(frame)} has no feature column beside the label")
+    return names
+
+
+def feature_values(
+    frame: pd.DataFrame, columns: Sequence[str], text: Sequence[str]
+) -> tuple[Float32s, dict[str, tuple[str, ...]]]:
+    """The cells of `columns` as `Rows` holds them. Those in `text` are categories, and the others numbers."""
+    values = np.empty((len(columns), len(frame)), dtype=np.float32)
+    categories = {}
+    with np.errstate(over="ignore"):
+        for column, target in zip(columns, values, strict=True):
+            if column in text:
+                codes, categories[column] = coded(frame, column)
+                target[:] = np.where(codes < 0, np.nan, codes)
+            else:
+                target[:] = cells.numbers(frame, column)
+                target[np.isinf(target)] = np.nan
+    return values.T, categories
+
+
+def _text_columns(frame: pd.DataFrame, columns: Sequence[str], config: DataConfig) -> list[str]:
+    kinds = {str(column): dtype.kind for column, dtype in frame.dtypes.items()}
+    text = [column for column in columns if column in config.categories or kinds[column] not in "biuf"]
+    for column in text:
+        if column in config.categories:
+            continue
+        cells.refuse_stray_text(frame, column, "correct the cell, or list the column in data.categories")
+        if kinds[column] != "O" or frame[column].nunique() > MAX_CATEGORIES:
+            raise FedlarkError(
+                f"{cells.source_of(frame)}: column {column!r} holds times or over {MAX_CATEGORIES:,} "
+                "texts, so it is no feature: name it in data.time or data.ignore"
+            )
+    return text
+
+
+def time_column(frame: pd.DataFrame, config: DataConfig) -> str | None:
+    if config.time is None:
+        return DEFAULT_TIME if DEFAULT_TIME in frame.columns else None
+    if config.time:
+        require(frame, config.time, "time")
+    return config.time or None
+
+
+def _order_of(times: "pd.Series[Any]") -> Ints | None:
+    """None if already in order. A row with no time stays behind the row before it."""
+    times = times.ffill().bfill() if times.hasnans else times
+    if times.is_monotonic_increasing or times.hasnans:
+        return None
+    return np.asarray(times.array.argsort(kind="stable"), dtype=np.int64)
+
+
+def _date_order(frame: pd.DataFrame, column: str, required: bool) -> Ints | None:
+    written = frame[column].astype(str).str.strip()
+    written = written.mask(written.str.lower().isin(cells.MISSING))
+    first = str(written.dropna().iloc[0])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        guesses = [guess_datetime_format(first, dayfirst=day_first) for day_first in (False, True)]
+    orders, unread = [], written.notna()
+    for form in dict.fromkeys(["ISO8601", *filter(None, guesses)]):
+        times = pd.to_datetime(written, format=form, utc=True, errors="coerce")
+        failed = times.isna() & written.notna()
+        if not failed.any():
+            orders.append(_order_of(times))
+            if form == "ISO8601" or orders[-1] is None:
+                return orders[-1]
+        unread = min(unread, failed, key=np.count_nonzero)
+    if not orders and (required or not unread.equals(written.notna())):
+        raise cells.cell_error(frame, column, unread, 'is no time: correct it, or set data.time to ""')
+    if len(orders) > 1 and not np.array_equal(*orders):  # type: ignore[arg-type]
+        raise cells.cell_error(frame, column, written.notna(), "may be day or month first: write YYYY-MM-DD")
+    return orders[0] if orders else None
+
+
+def time_order(frame: pd.DataFrame, config: DataConfig) -> Ints | None:
+    """The positions that put the rows in time order, or None if they are."""
+    column = time_column(frame, config)
+    if column is None:
+        return None
+    if frame[column].dtype.kind != "O":
+        return _order_of(frame[column])
+    cells.refuse_stray_text(frame, column)
+    return _date_order(frame, column, required=config.time is not None)
+
+
+def all_rows(frame: pd.DataFrame, config: DataConfig) -> Rows:
+    """Every row in the frame's order, with the label -1 where it is missing."""
+    if frame.columns.empty:
+        return Rows(np.empty((0, 0), np.float32), (), np.empty(0, np.int64), BINARY_CLASSES)
+    labels, classes = _labels(frame, config)
+    columns = feature_names(frame, config)
+    values, categories = feature_values(frame, columns, _text_columns(frame, columns, config))
+    return Rows(values, columns, labels, classes, categories)
+
+
+def own_rows(rows: Rows, positions: Ints | None, config: DataConfig) -> tuple[Rows, int]:
+    """The labelled rows at `positions`, with only their own classes and categories; and the count dropped."""
+    labels = rows.labels if positions is None else rows.labels[positions]
+    dropped = int(np.count_nonzero(labels < 0))
+    if dropped:
+        positions = np.flatnonzero(labels >= 0) if positions is None else positions[labels >= 0]
+    rows = replace(rows, values=np.array(rows.values, order="C")) if positions is None else rows[positions]
+    values, categories = np.ascontiguousarray(rows.values), {}
+    for column, names in rows.categories.items():
+        codes = values[:, rows.columns.index(column)]
+        known = ~np.isnan(codes)
+        used, codes[known] = np.unique(codes[known], return_inverse=True)
+        categories[column] = tuple(names[int(code)] for code in used)
+    labels, classes = rows.labels, rows.classes
+    if config.classes is None and classes != BINARY_CLASSES:
+        present = [classes[index] for index in np.flatnonzero(np.bincount(labels))]
+        classes = BINARY_CLASSES if set(present) <= set(BINARY_CLASSES) else tuple(present)
+        position = {name: index for index, name in enumerate(classes)}
+        labels = np.array([position.get(name, -1) for name in rows.classes])[labels]
+    return replace(rows, values=values, labels=labels, classes=classes, categories=categories), dropped
+
+
+def node_rows(frame: pd.DataFrame, config: DataConfig) -> tuple[Rows, int]:
+    """One node's table as rows in time order, and the count of rows dropped."""
+    if frame.columns.empty:
+        return all_rows(frame, config), 0
+    rows, dropped = own_rows(all_rows(frame, config), time_order(frame, config), config)
+    return rows, dropped + frame.attrs.get("dropped", 0)
