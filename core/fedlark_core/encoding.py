@@ -100,14 +100,12 @@ class Encoding(Section):
             raise FedlarkError(f"the rows lack the column {absent[0]!r}, which the model needs")
         table = rows.values[:, [position[name] for name in self.columns]]
         for i, name in enumerate(self.columns):
-            is_text = name in self.categories
-            if is_text != (name in rows.categories) and not np.isnan(table[:, i]).all():
-                raise FedlarkError(
-                    f"the model needs {'text' if is_text else 'numbers'} in the column {name!r}"
-                )
-            if is_text:
-                codes = np.append(_positions(rows.categories.get(name, ()), self.categories[name]), -1)
-                table[:, i] = codes[np.nan_to_num(table[:, i], nan=-1).astype(np.int64)]
+            if name in self.categories:
+                codes, names = as_text(table[:, i], rows.categories.get(name))
+                known = np.append(_positions(names, self.categories[name]), -1)
+                table[:, i] = known[np.nan_to_num(codes, nan=-1).astype(np.int64)]
+            elif name in rows.categories and not np.isnan(table[:, i]).all():
+                raise FedlarkError(f"the model needs numbers in the column {name!r}, which holds text")
         return table
 
     def encode(self, table: Float32s) -> Float32s:
@@ -130,6 +128,15 @@ class Encoding(Section):
             table[:, formula.hot_column] == formula.hot_code,
         ]
         return np.concatenate(parts, axis=1, dtype=np.float32)
+
+
+def as_text(cells: Float32s, names: Sequence[str] | None) -> tuple[Float32s, Sequence[str]]:
+    """A column's codes and names. One that is text elsewhere has no names where all its cells are numbers."""
+    if names is not None:
+        return cells, names
+    values, codes = np.unique(cells, return_inverse=True)
+    spelled = [np.format_float_positional(value, trim="-") for value in values]
+    return np.where(np.isnan(cells), np.nan, codes).astype(np.float32), spelled
 
 
 def _positions(names: Sequence[str], known: Sequence[str]) -> Ints:

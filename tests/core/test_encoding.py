@@ -51,3 +51,9 @@ def test_rows_that_do_not_fit_are_refused_by_column():
         encoding.features(table(mcs=[1, 2]))
     with pytest.raises(FedlarkError, match="needs numbers in the column 'snr'"):
         encoding.features(table({"snr": ("a", "b")}, snr=[0, 1]))
+
+
+def test_a_text_column_that_holds_only_numbers_on_one_node_still_matches():
+    encoding = fit_encoding(table({"band": ("3", "n78", "2.4")}, band=[0, 1, 2]), DataConfig(), "robust")
+    features = encoding.features(table(band=[2.4, 3, 7, np.nan]))
+    assert features.tolist() == [[1, 0, 0], [0, 1, 0], [0, 0, 0], [0, 0, 0]]

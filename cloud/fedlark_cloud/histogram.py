@@ -1,0 +1,66 @@
+"""One column's distribution over all nodes, narrowed down from summed counts that may be noisy."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import binary_propagation
+
+from fedlark_core.arrays import Floats
+
+_MAGNITUDES = 4.0 ** np.arange(-40, 33)
+FIXED_EDGES = np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES])
+"""The first bins of every column, which owe nothing to the rows: zero, and 1e-24 to 2e19 on either side."""
+
+# Thresholds, in deviations of the noise. One phantom bin at 1e19 would ruin a column's scale, so a bin
+# must be certain, or be likely and adjoin one that is.
+CERTAIN = 5.0
+_LIKELY = 2.0
+_MOST_PIECES = 64
+
+
+@dataclass(frozen=True)
+class Histogram:
+    edges: Floats
+    mass: Floats
+    """The rows between each edge and the next."""
+
+    @classmethod
+    def first(cls, counts: Floats, noise: float) -> "Histogram":
+        """From the counts between `FIXED_EDGES`, each with Gaussian noise of this deviation."""
+        occupied = binary_propagation(counts > CERTAIN * noise, mask=counts > _LIKELY * noise)
+        return cls(FIXED_EDGES, np.where(occupied, counts, 0))
+
+    def finer_edges(self, noise: float) -> Floats:
+        """Cuts each occupied bin into more pieces the fuller it is, as far as the noise lets them show."""
+        total = self.mass.sum()
+        pieces_in_all = np.clip(total / (6 * noise), 8, _MOST_PIECES) if noise else _MOST_PIECES
+        cuts = [np.zeros(0)]
+        for low, high, mass in zip(self.edges[:-1], self.edges[1:], self.mass, strict=True):
+            if mass > 0:
+                pieces = 1 if low < 0 < high else max(2, round(pieces_in_all * mass / total))
+                cuts.append(np.linspace(low, high, pieces + 1))
+        return np.unique(np.concatenate(cuts))
+
+    def refined(self, edges: Floats, counts: Floats, noise: float) -> "Histogram":
+        """Shares each bin's rows among its pieces by their counts, or evenly if none stands out."""
+        if not len(edges):
+            return self
+        parent = np.searchsorted(self.edges, edges[:-1], side="right") - 1
+        weight = np.where(counts > _LIKELY * noise, counts, 0)
+        weight = np.where(np.bincount(parent, weight)[parent] > 0, weight, 1)
+        return Histogram(edges, self.mass[parent] * weight / np.bincount(parent, weight)[parent])
+
+    @property
+    def midpoints(self) -> Floats:
+        return (self.edges[:-1] + self.edges[1:]) / 2
+
+    def quantiles(self, shares: Floats) -> Floats:
+        occupied = np.flatnonzero(self.mass)
+        if not len(occupied):
+            return np.sinh(24 * shares - 12)  # nothing is known, so span many magnitudes
+        low, high, mass = self.edges[occupied], self.edges[occupied + 1], self.mass[occupied]
+        is_zero = (low < 0) & (high > 0)
+        above = np.cumsum(mass) / mass.sum()
+        below = np.append(0, above[:-1])
+        ends = np.column_stack([np.where(is_zero, 0, low), np.where(is_zero, 0, high)])
+        return np.interp(shares, np.column_stack([below, above]).ravel(), ends.ravel())
