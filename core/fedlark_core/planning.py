@@ -67,7 +67,7 @@ class Placement:
     """Lets the optimizer move the UAV, at its height, by up to `reach_m` before the round."""
 
     positions_m: Floats
-    """(K, 2). NaN for a node that keeps its position to itself: its relay gain is taken as unchanged."""
+    """(K, 2). NaN where unknown; the UAV holds still while it hears such a node."""
     uav_m: tuple[float, float, float]
     """Where the UAV was when `Links.gain_uav` was measured."""
     reach_m: float

@@ -104,14 +104,14 @@ def _tangents(problem: Problem, surplus: Floats, split: Floats | float) -> _Tang
 
 
 def _lower_bounds(at: Floats, tangents: _Tangents, domain: _Domain, slots: int) -> Floats:
-    """For each interval between knots: its left half by the left tangents, its right half by the right."""
-    left, right = at[:, :-1], at[:, 1:]
-    middle = (left + right) / 2
-    halves = []
-    for start, end, knot in ((left, middle, np.s_[:, :-1]), (middle, right, np.s_[:, 1:])):
-        closed_j = np.where((domain.low < end) & (start < domain.high), tangents.energy_j[knot], np.inf)
-        halves += [closed_j + tangents.slope_j[knot] * (x - tangents.surplus[knot]) for x in (start, end)]
-    bounds: Floats = least_total(np.array(halves), slots).min(axis=0)
+    """For each interval between knots, the better of the bounds from the tangents at its two ends."""
+    ends = np.array([at[:, :-1], at[:, 1:]])
+    shut_j = np.where((domain.low < ends[1]) & (ends[0] < domain.high), 0.0, np.inf)
+    lines_j = [
+        tangents.energy_j[:, side] + shut_j + tangents.slope_j[:, side] * (ends - tangents.surplus[:, side])
+        for side in (slice(None, -1), slice(1, None))
+    ]
+    bounds: Floats = least_total(np.array(lines_j), slots).min(axis=1).max(axis=0)
     return bounds
 
 

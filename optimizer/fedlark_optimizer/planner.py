@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedlark_core.arrays import Bools, Ints
+from fedlark_core.arrays import Bools, Floats, Ints
 from fedlark_core.errors import FedlarkError
 from fedlark_core.planning import Links, Plan, PlanRequest
+from fedlark_optimizer.band import share_band
+from fedlark_optimizer.placement import best_site, current_site, links_from
 from fedlark_optimizer.problem import Problem
-from fedlark_optimizer.routes import Routes
+from fedlark_optimizer.routes import Routes, servable
 from fedlark_optimizer.schedule import best_schedule, rounds_needed, spread_over
 from fedlark_optimizer.vehicle import DEADLINE_SLACK, allocate
 
@@ -22,25 +24,40 @@ class DirectPlanner:
     """Plans in this process. It keeps no state between rounds."""
 
     def plan(self, request: PlanRequest) -> Plan:
-        served = _servable(request.links)
+        served = servable(request.links)
         if not served.any():
             return _idle(request)
         if served.all():
-            return _plan_served(request)
-        plan = _plan_served(_only(request, served))
+            return _plan_with_options(request)
+        plan = _plan_with_options(_only(request, served))
         return replace(plan, **{name: _spread(values, served) for name, values in _arrays(plan).items()})
 
 
-def _plan_served(request: PlanRequest) -> Plan:
+def _plan_with_options(request: PlanRequest) -> Plan:
+    if request.placement is None:
+        return _plan_round(request)
+    links, placement = request.links, request.placement
+    site = current_site(placement)
+    plan = _plan_round(replace(request, links=links_from(site, links, placement), share_band=False))
+    site = best_site(links, placement, _cycles(links, plan.steps), plan.round_s)
+    links = links_from(site, links, placement)
+    plan = _plan_round(replace(request, links=links, previous_rounds=plan.rounds_left + 1))
+    return replace(plan, uav_m=(float(site[0]), float(site[1]), placement.uav_m[2]), gain_uav=links.gain_uav)
+
+
+def _plan_round(request: PlanRequest) -> Plan:
     routes = Routes.of(request.links)
     progress = max(request.remaining_progress, LEAST_PROGRESS)
     problem = Problem(routes, progress, request.remaining_s, request.steps_per_halving)
     rounds, eta, steps = _schedule(request, problem)
-    cycles = np.maximum(steps * request.links.cycles_per_step, 1.0)
+    cycles = _cycles(request.links, steps)
     shortest_round_s = float(routes.shortest_round_s(cycles))
     late = shortest_round_s * rounds > request.remaining_s * (1 + DEADLINE_SLACK)
     round_s = max(request.remaining_s / rounds, shortest_round_s)
-    allocation = allocate(routes, cycles, round_s)
+    if request.share_band:
+        band_share, allocation = share_band(request.links, cycles, round_s)
+    else:
+        band_share, allocation = None, allocate(routes, cycles, round_s)
     return Plan(
         eta,
         steps,
@@ -53,7 +70,13 @@ def _plan_served(request: PlanRequest) -> Plan:
         late=late,
         shortest_s=shortest_round_s * rounds if late else 0.0,
         energy_j=float(allocation.energy_j),
+        band_share=band_share,
     )
+
+
+def _cycles(links: Links, steps: Ints) -> Floats:
+    """At least one, so that a round which only uploads needs no case of its own."""
+    return np.maximum(steps * links.cycles_per_step, 1.0)
 
 
 def _schedule(request: PlanRequest, problem: Problem) -> tuple[int, float, Ints]:
@@ -71,16 +94,6 @@ def _schedule(request: PlanRequest, problem: Problem) -> tuple[int, float, Ints]
         near_rounds = request.previous_rounds and request.previous_rounds - 1
         schedule = best_schedule(problem, request.solver, near_rounds)
     return rounds or schedule.rounds, schedule.eta, np.full(len(problem.routes), schedule.steps)
-
-
-def _servable(links: Links) -> Bools:
-    """Nodes with a direct route, and as many of those that only the UAV hears as it has slots, best first."""
-    served = links.gain_bs > 0
-    if not served.all():
-        relay_only = np.flatnonzero(~served & (links.gain_uav > 0))
-        best_first = np.argsort(-links.gain_uav[relay_only], kind="stable")
-        served[relay_only[best_first[: links.relay_slots]]] = True
-    return served
 
 
 def _idle(request: PlanRequest) -> Plan:

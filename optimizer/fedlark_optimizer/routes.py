@@ -16,7 +16,7 @@ NO_SIGNAL = 1e-100
 
 @dataclass(frozen=True)
 class Routes:
-    """Arrays are (K,), or (2, K) with the direct route first."""
+    """Arrays are (K,), or (..., 2, K) with the direct route first."""
 
     nat_s: Floats
     """Airtime at one nat per second per hertz: payload ln 2 / bandwidth."""
@@ -33,7 +33,8 @@ class Routes:
 
     @classmethod
     def of(cls, links: Links, band_share: Floats | float = 1.0) -> "Routes":
-        gains = np.array([links.gain_bs, links.gain_uav])
+        gains = np.empty((*links.gain_uav.shape[:-1], 2, len(links.gain_bs)))
+        gains[..., DIRECT, :], gains[..., RELAY, :] = links.gain_bs, links.gain_uav
         snr_per_w = np.maximum(gains / (links.noise_w * band_share), NO_SIGNAL)
         return cls(
             np.maximum(links.payload_bits, 1.0) * (math.log(2) / (links.bandwidth_hz * band_share)),
@@ -54,11 +55,11 @@ class Routes:
         return replace(
             self,
             nat_s=self.nat_s[nodes],
-            snr_per_w=self.snr_per_w[:, nodes],
+            snr_per_w=self.snr_per_w[..., nodes],
             cycles_per_step=self.cycles_per_step[nodes],
             f_max_hz=self.f_max_hz[nodes],
             p_max_w=self.p_max_w[nodes],
-            top_nats=self.top_nats[:, nodes],
+            top_nats=self.top_nats[..., nodes],
         )
 
     @property
@@ -68,6 +69,16 @@ class Routes:
     def shortest_round_s(self, cycles: Floats) -> Floats:
         """The least time in which every node finishes, for cycles (..., 1, K)."""
         return least_worst(self.fastest_upload_s + cycles / self.f_max_hz, self.relay_slots)
+
+
+def servable(links: Links) -> Bools:
+    """Nodes with a direct route, and as many of those that only the UAV hears as it has slots, best first."""
+    served = links.gain_bs > 0
+    if not served.all():
+        relay_only = np.flatnonzero(~served & (links.gain_uav > 0))
+        best_first = np.argsort(-links.gain_uav[relay_only], kind="stable")
+        served[relay_only[best_first[: links.relay_slots]]] = True
+    return served
 
 
 def least_worst(values: Floats, slots: int) -> Floats:

@@ -11,12 +11,10 @@ from fedlark_core.config.radio import Solver
 from fedlark_optimizer.alternating import solve_alternating
 from fedlark_optimizer.global_search import solve_global
 from fedlark_optimizer.problem import Problem
-from fedlark_optimizer.vehicle import DEADLINE_SLACK, allocate
+from fedlark_optimizer.vehicle import BATCH_VALUES, DEADLINE_SLACK, allocate
 
 # A count that rounding error has pushed just past a whole number is still that number.
 ROUNDING = 1e-9
-# Schedules are compared in batches of about this many values, to bound memory.
-BATCH_VALUES = 1 << 18
 
 
 class Schedule(NamedTuple):

@@ -15,6 +15,8 @@ MAX_NEWTON_STEPS = 60
 SERIES_BELOW_NATS = 1e-4
 # Large fleets are solved in blocks of about this many values, which stay in the processor's cache.
 BLOCK_VALUES = 16_384
+# Callers with many alternatives to compare pass about this many values at a time, to bound memory.
+BATCH_VALUES = 1 << 18
 
 
 class Operation(NamedTuple):
@@ -99,7 +101,7 @@ def _operate(routes: Routes, cycles: Floats, round_s: Floats | float, guess: Flo
         curve, curve_slope = _radio_curve(nats, delay_weight, tiny)
         gap = nats + np.log(curve / (whole * whole * whole)) - level
         step = gap / ((1 + curve_slope / curve) * spare_nats + 3 * split / whole)
-        before, split = split, np.minimum(np.maximum(split * np.exp(step), lowest), highest)
+        before, split = split, np.minimum(np.maximum(split * np.exp(np.minimum(step, 50)), lowest), highest)
         if np.abs(split / before - 1).max() < LAST_STEP:
             break
 

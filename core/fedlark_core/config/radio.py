@@ -5,30 +5,28 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from fedlark_core.config.section import Section
+from fedlark_core.radio.limits import RANGES, limited
 
 Solver = Literal["global", "alternating"]
 Metres = Annotated[float, Field(ge=-1e7, le=1e7)]
-
-MAX_PROGRESS = 1e6
-MAX_STEPS_PER_HALVING = 1e4
 
 
 class RadioConfig(Section):
     """Each node has its own band to the base station (BS), directly or through one UAV relay."""
 
-    relay_slots: int = Field(5, ge=0, le=1_000_000)
+    relay_slots: int = limited("relay_slots", 5)
     """How many nodes the UAV can relay in one round."""
-    relay_delay_s: float = Field(0.0, ge=0, le=1e6)
+    relay_delay_s: float = limited("relay_delay_s", 0.0)
     """Extra delay of the relayed route. The transmitter is charged for it."""
-    kappa: float = Field(1e-28, ge=1e-40, le=1e-15)
+    kappa: float = limited("kappa", 1e-28)
     """Chip coefficient: a cycle at f Hz costs kappa f^2 joules."""
-    bandwidth_hz: float = Field(1e6, ge=1, le=1e12)
+    bandwidth_hz: float = limited("bandwidth_hz", 1e6)
     """Each node's own band."""
-    noise_w: float = Field(4e-15, ge=1e-30, le=1)
+    noise_w: float = limited("noise_w", 4e-15)
     """Noise power in that band (the default is -174 dBm/Hz over 1 MHz)."""
-    f_max_hz: float = Field(2e9, ge=1e3, le=1e15)
+    f_max_hz: float = limited("f_max_hz", 2e9)
     """Highest CPU speed of a node."""
-    p_max_w: float = Field(0.1, ge=1e-9, le=1e4)
+    p_max_w: float = limited("p_max_w", 0.1)
     """Highest transmit power of a node."""
     outage_snr_db: float = Field(-10.0, ge=-100, le=100)
     """A route whose SNR at full power is below this cannot serve a node."""
@@ -59,6 +57,8 @@ class RadioConfig(Section):
     fading_block_s: float = Field(1.0, ge=1e-6, le=1e6)
     """How long one fade lasts."""
 
+    trace_signal: Literal["gain", "rsrp", "snr"] | None = None
+    """Which of a trace's signals to replay. Unset, it is the first of these that the trace has."""
     trace_reference_dbm: float = Field(15.0, ge=-100, le=100)
     """Power at which a trace's reference signal was sent: its gain is RSRP less this."""
 
@@ -66,9 +66,9 @@ class RadioConfig(Section):
 class PlanningConfig(Section):
     """The planning bound: a round of v log2(1/eta) local steps makes 1 - eta of progress."""
 
-    progress: float = Field(38.37641821656742, gt=0, le=MAX_PROGRESS)
+    progress: float = Field(38.37641821656742, gt=0, le=RANGES["remaining_progress"][1])
     """Progress that a run must make (a), so it takes a / (1 - eta) rounds."""
-    steps_per_halving: float = Field(34.18803418803419, ge=1e-3, le=MAX_STEPS_PER_HALVING)
+    steps_per_halving: float = limited("steps_per_halving", 34.18803418803419)
     """Local steps that halve a node's local error (v)."""
     cycles_per_row: float = Field(1.5e4, ge=1, le=1e13)
     """CPU cycles that one row costs in one step (C)."""

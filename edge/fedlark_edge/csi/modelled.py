@@ -12,12 +12,12 @@ class MobilityModel:
     simulated = True
 
     def read(self, nodes: Sequence[str], time_s: float, radio: RadioConfig, seed: int) -> list[Csi | None]:
-        return modelled_csi(nodes, mobility.positions(nodes, time_s, radio, seed), time_s, radio, seed)
+        return [*modelled_csi(nodes, mobility.positions(nodes, time_s, radio, seed), time_s, radio, seed)]
 
 
 def modelled_csi(
     nodes: Sequence[str], positions_m: Floats, time_s: float, radio: RadioConfig, seed: int
-) -> list[Csi | None]:
+) -> list[Csi]:
     direct_fade, relay_fade = channel.fades(nodes, time_s, radio, seed)
     gain_bs = channel.direct_gain(positions_m, radio.bs_position_m) * direct_fade
     gain_uav = channel.relay_gain(positions_m, radio.uav_position_m) * relay_fade

@@ -21,8 +21,20 @@ class ChannelSource(Protocol):
 
 
 def open_channel(spec: str | Path | Measure | None) -> ChannelSource:
+    """The mobility model for None, a live radio for a function, and otherwise a file or folder to replay.
+
+    Text is only ever a path, so a setting can never make an agent import code.
+    """
     if spec is None:
         return MobilityModel()
     if callable(spec):
         return LiveRadio(spec)
-    raise FedlarkError(f"no channel source at {spec}")
+    path = Path(spec).expanduser()
+    if not path.exists():
+        raise FedlarkError(f"the channel trace {path} does not exist")
+
+    # The readers bring in pandas, which the mobility model and a live radio do without.
+    from fedlark_edge.csi.sumo import FloatingCars
+    from fedlark_edge.csi.trace import Trace
+
+    return FloatingCars(path) if ".xml" in map(str.lower, path.suffixes[-2:]) else Trace(path)
