@@ -1,5 +1,7 @@
 """Which rows a run uses and how they are read. Only `source` may name a path."""
 
+import re
+import unicodedata
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
@@ -9,12 +11,23 @@ from fedlark_core.config.section import Section
 MAX_NODES = 100_000
 MAX_CLASSES = 1_000
 MAX_COLUMNS = 10_000
-MAX_SIMULATED_ROWS = 200_000_000
+MAX_SIMULATED_ROWS = 250_000_000
 
 
 def fold(text: str) -> str:
-    """The form in which column names, categories and classes are compared: no case, no stray spaces."""
-    return " ".join(text.split()).lower()
+    """The form in which column names, categories and classes are compared.
+
+    Case, stray spaces, a final full stop, and the spelling of accents, wide letters and minus do not count.
+    """
+    text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+    return " ".join(text.split()).rstrip(". ").lower()
+
+
+def category_name(text: str) -> str:
+    """Folded, and with one spelling for a category that looks like a number: 05 and 5.0 are 5."""
+    text = fold(text)
+    number = re.fullmatch(r"(-?)0*([0-9]+)(?:(\.[0-9]*[1-9])0*|\.0+)?", text)
+    return "".join(number.groups("")) if number else {"true": "1", "false": "0"}.get(text, text)
 
 
 def _as_text(value: object) -> object:
@@ -22,7 +35,9 @@ def _as_text(value: object) -> object:
     return f"{value:.15g}" if isinstance(value, int | float) else value
 
 
-Name = Annotated[str, StringConstraints(max_length=200), BeforeValidator(_as_text), AfterValidator(fold)]
+_Text = Annotated[str, StringConstraints(max_length=200), BeforeValidator(_as_text)]
+Name = Annotated[_Text, AfterValidator(fold)]
+Value = Annotated[_Text, AfterValidator(category_name)]
 
 
 class DataConfig(Section):
@@ -32,7 +47,7 @@ class DataConfig(Section):
     """A file, a folder or a built-in name: simulated, colosseum, mnist."""
     label: Name = "error"
     """The column to predict."""
-    error_value: Name | None = None
+    error_value: Value | None = None
     """The label value that means an error. Every other value then means success."""
     features: tuple[Name, ...] | None = Field(default=None, min_length=1, max_length=MAX_COLUMNS)
     """The input columns. By default all but the label, the node, the time and those in `ignore`."""
@@ -45,9 +60,9 @@ class DataConfig(Section):
     decimal: Literal[".", ","] | None = None
     """The decimal mark, for a file that leaves it open (1,234)."""
 
-    classes: tuple[Name, ...] | None = Field(default=None, min_length=2, max_length=MAX_CLASSES)
+    classes: tuple[Value, ...] | None = Field(default=None, min_length=2, max_length=MAX_CLASSES)
     """The label's values, declared so that no privacy budget is spent on finding them."""
-    categories: dict[Name, tuple[Name, ...]] = Field(default_factory=dict, max_length=MAX_COLUMNS)
+    categories: dict[Name, tuple[Value, ...]] = Field(default_factory=dict, max_length=MAX_COLUMNS)
     """The values of text columns, by column. A column named here is text even if it holds numbers."""
     bounds: dict[Name, tuple[float, float]] = Field(default_factory=dict, max_length=MAX_COLUMNS)
     """The public lowest and highest value of numeric columns, by column."""

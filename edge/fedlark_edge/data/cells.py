@@ -4,7 +4,6 @@ A tidy frame has folded column names, its source in `attrs["source"]`, and line 
 """
 
 import re
-import unicodedata
 from collections.abc import Collection, Iterable
 from itertools import islice
 from typing import Any
@@ -48,15 +47,19 @@ _PROBE_CELLS = 200
 
 
 def plain(cell: object) -> str:
-    """A cell as comparable text: folded, with one spelling for accents, wide characters and minus."""
+    """A cell as comparable text."""
     if isinstance(cell, float | np.floating):
         return f"{cell:.15g}"
-    return fold(unicodedata.normalize("NFKC", str(cell))).replace("\N{MINUS SIGN}", "-")
+    return fold(str(cell))
 
 
 def _split_unit(text: str) -> tuple[str, str]:
     match = _WITH_UNIT.fullmatch(text)
     return (match[1], match[2]) if match else (text, "")
+
+
+def is_unit(text: str) -> bool:
+    return bool(re.fullmatch(_UNIT, text.strip("[]()")))
 
 
 def marks_that_read(text: str) -> str:
@@ -98,14 +101,22 @@ def cell_error(frame: pd.DataFrame, column: str, wrong: Any, cause: str) -> Fedl
     return FedlarkError(f"{place}: {str(frame[column].iloc[position])[:60]!r} in column {column!r} {cause}")
 
 
+def distinct(frame: pd.DataFrame, column: str) -> tuple[Any, list[Any]]:
+    """Codes (-1 for an empty cell) into the column's distinct cells, and those cells."""
+    try:
+        codes, cells = pd.factorize(frame[column])
+    except (TypeError, NotImplementedError) as error:
+        raise FedlarkError(f"{source_of(frame)}: column {column!r} holds neither numbers nor text") from error
+    return codes, cells.tolist()
+
+
 def _parsed(frame: pd.DataFrame, column: str, mark: str | None, doubtful: str) -> Any:
     """The column as floats if every cell is a number or missing, and otherwise None."""
     if not all(
         text in MISSING or is_number(text) for text in map(plain, frame[column].iloc[:_PROBE_CELLS].dropna())
     ):
         return None
-    codes, uniques = pd.factorize(frame[column])
-    cells = uniques.tolist()
+    codes, cells = distinct(frame, column)
     texts = {cell: plain(cell) for cell in cells if not isinstance(cell, int | float)}
     written = [text for text in texts.values() if text not in MISSING and text not in _WORDS]
     if not all(map(marks_that_read, written)) or len({_split_unit(text)[1] for text in written} - {""}) > 1:
@@ -140,12 +151,7 @@ def parse_numbers(
     """
     for column, dtype in zip(map(str, frame.columns), frame.dtypes, strict=True):
         if dtype.kind == "O" and column not in text:
-            try:
-                values = _parsed(frame, column, mark, doubtful)
-            except (TypeError, ValueError, OverflowError) as error:
-                raise FedlarkError(
-                    f"{source_of(frame)}: column {column!r} holds neither numbers nor text"
-                ) from error
+            values = _parsed(frame, column, mark, doubtful)
             if values is not None:
                 frame[column] = values
     return frame
@@ -164,9 +170,9 @@ def tidy(
 
 
 def texts_of(frame: pd.DataFrame, column: str) -> tuple[Any, list[str]]:
-    """Codes into the column's distinct cells (-1 for an empty one), and those cells as plain text."""
-    codes, cells = pd.factorize(frame[column])
-    return codes, [plain(cell) for cell in cells.tolist()]
+    """As `distinct`, with the cells as plain text."""
+    codes, cells = distinct(frame, column)
+    return codes, [plain(cell) for cell in cells]
 
 
 def refuse_stray_text(frame: pd.DataFrame, column: str, fix: str = "correct the cell") -> None:

@@ -13,7 +13,7 @@ from fedlark_core.config.data import DataConfig
 from fedlark_core.errors import FedlarkError
 from fedlark_core.rows import Rows
 from fedlark_core.seeds import generator_for
-from fedlark_edge.data import cells, files, images, partition, tables
+from fedlark_edge.data import cells, files, images, partition, sc2, srsran, tables
 from fedlark_edge.data.simulator import simulate_link
 
 BUILT_IN = ("simulated", "colosseum", "mnist")
@@ -40,6 +40,8 @@ class Dataset:
     kind: Literal["tables", "images"] = "tables"
     dropped: int = 0
     """Rows left out that belong to no node."""
+    notes: tuple[str, ...] = ()
+    """What else was left out, for the user to read."""
 
     def read(self, node: str) -> NodeRows:
         """The node's rows, split in time order. A part of a very small node may be empty."""
@@ -82,8 +84,8 @@ def _partitioned(rows: Rows, order: Ints | None, timed: bool, config: DataConfig
 
 def _node_column(frame: pd.DataFrame, config: DataConfig) -> tuple[Ints, list[str]]:
     """Each row's node, or -1, and the nodes' ids, which keep their case."""
-    codes, distinct = pd.factorize(frame[config.node])
-    ids = [cells.plain(cell) if isinstance(cell, float) else str(cell).strip() for cell in distinct.tolist()]
+    codes, distinct = cells.distinct(frame, config.node)
+    ids = [cells.plain(cell) if isinstance(cell, float) else " ".join(str(cell).split()) for cell in distinct]
     nodes = {node: index for index, node in enumerate(sorted(set(ids) - {""}))}
     files.check_node_ids((node, f"{node!r} in {cells.source_of(frame)}") for node in nodes)
     return np.array([nodes.get(node, -1) for node in ids] + [-1])[codes], list(nodes)
@@ -139,11 +141,26 @@ def _images(path: Path | None, config: DataConfig, seed: int) -> Dataset:
     return replace(dataset, kind="images", credit=None if path else images.MNIST_CREDIT)
 
 
+def _logs(root: Path, log_files: list[Path], config: DataConfig, seed: int) -> Dataset:
+    logs = srsran.read_logs(root, log_files)
+    return replace(open_dataset(logs.frames, config, seed), notes=logs.notes)
+
+
+def _sc2(path: Path, config: DataConfig, seed: int) -> Dataset:
+    file = sc2.Sc2File(path)
+    config = config.model_copy(update={"features": config.features or sc2.STUDY_COLUMNS})
+    return replace(_table_a_node(file.frame, file.nodes, config, seed), credit=sc2.CREDIT)
+
+
 def _built_in(name: str, config: DataConfig, seed: int) -> Dataset:
     if name == "simulated":
         nodes = partition.node_names("link", config.nodes)
         dataset = _table_a_node(lambda node: simulate_link(node, config, seed), nodes, config, seed)
         return replace(dataset, simulated=True)
+    if name == "colosseum":
+        from fedlark_edge.data import colosseum  # pooch is slow to import.
+
+        return replace(_logs(*colosseum.fetch_logs(), config, seed), credit=colosseum.CREDIT)
     if name == "mnist":
         return _images(None, config, seed)
     raise FedlarkError(f"there is no built-in dataset {name!r}: choose from {', '.join(BUILT_IN)}")
@@ -154,6 +171,10 @@ def _at_path(path: Path, config: DataConfig, seed: int) -> Dataset:
         raise FedlarkError(f"{path} does not exist, and is not a built-in dataset ({', '.join(BUILT_IN)})")
     if images.image_files(path):
         return _images(path, config, seed)
+    if path.suffix.lower() in sc2.SUFFIXES and not path.is_dir():
+        return _sc2(path, config, seed)
+    if log_files := srsran.log_files(path):
+        return _logs(path, log_files, config, seed)
     by_node = files.table_files(path) if path.is_dir() else {files.node_id(path): path}
     if not by_node:
         raise FedlarkError(f"{path} holds no table: expected CSV, TSV, Parquet or NPZ files, one a node")

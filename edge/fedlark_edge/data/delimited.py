@@ -8,7 +8,8 @@ import lzma
 import warnings
 import zlib
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -107,7 +108,7 @@ def _parse(path: Path, layout: _Layout, mark: str | None, text: Collection[str])
             skipinitialspace=True,
             keep_default_na=False,
             na_values=missing,
-            dtype=dict.fromkeys(as_text, "category") or None,
+            dtype=dict.fromkeys(as_text, str) or None,
         )
 
 
@@ -129,17 +130,28 @@ def _blank_rows(frame: pd.DataFrame) -> Any:
     blank = np.flatnonzero(frame.iloc[:, -1].isna())
     if len(blank) and frame.shape[1] > 1:
         rest = frame.iloc[blank]
-        first = rest.iloc[:, 0].astype(str).fillna("").str.fullmatch(r"\s*(#.*|[-=_*]*)\s*")
+        first = rest.iloc[:, 0].astype(str).fillna("").str.fullmatch(r"\s*(#.*|[-=_*`]*)\s*")
         blank = blank[first.to_numpy(dtype=bool) & rest.iloc[:, 1:].isna().all(axis=1).to_numpy()]
     return blank
 
 
+def _has_numbers(frame: pd.DataFrame) -> bool:
+    return any(cells.is_number(cells.plain(cell)) for cell in frame.iloc[-1].dropna())
+
+
 def _remark_rows(frame: pd.DataFrame) -> Any:
-    """Positions of rows that speak about the table: a repeated header, or a last row of totals."""
-    if frame.empty or frame.shape[1] < 2 or frame.dtypes.iloc[0].kind != "O":
+    """Positions of rows about the table: a row of units, a repeated header, a last row of totals."""
+    if frame.empty or frame.shape[1] < 2 or all(dtype.kind != "O" for dtype in frame.dtypes):
         return []
+    top = [cells.plain(cell) for cell in frame.iloc[0].dropna()]
+    remarks = (
+        [0]
+        if any(map(cells.is_unit, top)) and not any(map(cells.is_number, top)) and _has_numbers(frame)
+        else []
+    )
     first, second = frame.iloc[:, 0], frame.iloc[:, 1]
-    remarks = []
+    if first.dtype.kind != "O":
+        return remarks
     if second.dtype.kind == "O":
         suspects = np.flatnonzero(first.astype(str).str.lower() == frame.columns[0])
         remarks += [index for index in suspects if cells.plain(second.iloc[index]) == frame.columns[1]]
@@ -153,23 +165,35 @@ def _without(frame: pd.DataFrame, positions: Any) -> pd.DataFrame:
     return frame.drop(index=frame.index[positions]) if len(positions) else frame
 
 
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise FedlarkError(f'{path} is not UTF-8 text: save it as "CSV UTF-8"') from error
+    except (*READ_ERRORS, csv.Error, pd.errors.ParserError) as error:
+        cause = " ".join(str(getattr(error, "strerror", None) or error).split("C error:")[-1].split())
+        raise FedlarkError(f"cannot read {path}: {cause}") from error
+
+
+def read_header(path: Path) -> list[str]:
+    with _explained(path):
+        layout = _layout(path)
+    return layout.names if layout else []
+
+
 def read_table(path: Path, decimal: str | None = None, text: Collection[str] = ()) -> pd.DataFrame:
     """A UTF-8 table with any of the separators , ; | or tab, and either decimal mark, compressed or not.
 
     Names are lower case, and a column of numbers is numeric however they are written. Columns named in
     `text` stay text. The index is the line in the file; `attrs["dropped"]` counts rows that were not data.
     """
-    try:
+    with _explained(path):
         layout = _layout(path)
         if layout is None:
             return cells.tidy(pd.DataFrame(), str(path))
         mark = decimal or _decimal_mark(layout)
         frame = _name_columns(_parse(path, layout, mark, text), layout, path)
-    except UnicodeDecodeError as error:
-        raise FedlarkError(f'{path} is not UTF-8 text: save it as "CSV UTF-8"') from error
-    except (*READ_ERRORS, csv.Error, pd.errors.ParserError) as error:
-        cause = " ".join(str(getattr(error, "strerror", None) or error).split("C error:")[-1].split())
-        raise FedlarkError(f"cannot read {path}: {cause}") from error
     frame = _without(frame, _blank_rows(frame))
     remarks = _remark_rows(frame)
     frame = _without(frame, remarks)

@@ -38,7 +38,11 @@ def check_node_ids(named: Iterable[tuple[str, str]]) -> None:
     """
     seen: dict[str, str] = {}
     for node, origin in named:
-        if not node or len(node) > MAX_NODE_ID_LENGTH or not node.isprintable():
+        if (
+            not node
+            or len(node) > MAX_NODE_ID_LENGTH
+            or not node.replace("\N{ZERO WIDTH JOINER}", "").isprintable()
+        ):
             raise FedlarkError(f"{origin}: a node id has 1 to {MAX_NODE_ID_LENGTH} printable characters")
         key = unicodedata.normalize("NFKC", node).casefold()
         if key in seen:

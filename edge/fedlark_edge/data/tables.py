@@ -11,14 +11,14 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from fedlark_core.arrays import Float32s, Ints
-from fedlark_core.config.data import MAX_CLASSES, DataConfig
+from fedlark_core.config.data import MAX_CLASSES, DataConfig, category_name
 from fedlark_core.errors import FedlarkError
 from fedlark_core.rows import BINARY_CLASSES, Rows
 from fedlark_edge.data import cells
 
 MAX_CATEGORIES = 1_000
 DEFAULT_TIME = "t"
-_TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+_TRUTH = {"yes": "1", "no": "0"}
 
 
 def natural_key(name: str) -> list[Any]:
@@ -40,7 +40,7 @@ def coded(
 ) -> tuple[Ints, tuple[str, ...]]:
     """Codes (-1 for a missing cell) into the column's sorted distinct texts."""
     codes, texts = cells.texts_of(frame, column)
-    texts = [text if text in cells.MISSING else rename(text) for text in texts]
+    texts = [text if text in cells.MISSING else rename(category_name(text)) for text in texts]
     names = tuple(sorted(set(texts).difference(cells.MISSING), key=natural_key))
     position = {name: index for index, name in enumerate(names)}
     return np.array([position.get(text, -1) for text in texts] + [-1])[codes], names
@@ -61,7 +61,7 @@ def label_values(frame: pd.DataFrame, config: DataConfig) -> tuple[Ints, tuple[s
 
 
 def error_class(config: DataConfig) -> str:
-    return _class_name(cells.plain(config.error_value))
+    return _class_name(config.error_value or "")
 
 
 def _labels(frame: pd.DataFrame, config: DataConfig) -> tuple[Ints, tuple[str, ...]]:
@@ -71,7 +71,7 @@ def _labels(frame: pd.DataFrame, config: DataConfig) -> tuple[Ints, tuple[str, .
         mapping = [int(name == error_class(config)) for name in names]
     elif config.classes is not None:
         classes = config.classes
-        position = {_class_name(cells.plain(name)): index for index, name in enumerate(classes)}
+        position = {_class_name(name): index for index, name in enumerate(classes)}
         mapping = [position.get(_class_name(name), -1) for name in names]
         if -1 in mapping:
             raise cells.cell_error(frame, config.label, codes == mapping.index(-1), "is not in data.classes")
@@ -124,7 +124,7 @@ def _text_columns(frame: pd.DataFrame, columns: Sequence[str], config: DataConfi
         if column in config.categories:
             continue
         cells.refuse_stray_text(frame, column, "correct the cell, or list the column in data.categories")
-        if kinds[column] != "O" or frame[column].nunique() > MAX_CATEGORIES:
+        if kinds[column] != "O" or len(cells.distinct(frame, column)[1]) > MAX_CATEGORIES:
             raise FedlarkError(
                 f"{cells.source_of(frame)}: column {column!r} holds times or over {MAX_CATEGORIES:,} "
                 "texts, so it is no feature: name it in data.time or data.ignore"
@@ -148,9 +148,19 @@ def _order_of(times: "pd.Series[Any]") -> Ints | None:
     return np.asarray(times.array.argsort(kind="stable"), dtype=np.int64)
 
 
+def _clock_order(written: "pd.Series[Any]") -> Ints | None:
+    """Times of day with no date: a step back of over half a day is midnight."""
+    seconds = pd.to_timedelta(written.str.replace(",", "."), errors="coerce").dt.total_seconds()
+    return _order_of(pd.Series(np.unwrap(seconds.ffill().bfill(), period=24 * 3600)))
+
+
 def _date_order(frame: pd.DataFrame, column: str, required: bool) -> Ints | None:
     written = frame[column].astype(str).str.strip()
     written = written.mask(written.str.lower().isin(cells.MISSING))
+    if written.isna().all():
+        return None
+    if written.dropna().str.fullmatch(r"[0-9]{1,2}:[0-9]{2}:[0-9]{2}([.,][0-9]+)?").all():
+        return _clock_order(written)
     first = str(written.dropna().iloc[0])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
