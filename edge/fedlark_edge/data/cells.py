@@ -4,7 +4,7 @@ A tidy frame has folded column names, its source in `attrs["source"]`, and line 
 """
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 from typing import Any
 
@@ -103,11 +103,27 @@ def cell_error(frame: pd.DataFrame, column: str, wrong: Any, cause: str) -> Fedl
 
 def distinct(frame: pd.DataFrame, column: str) -> tuple[Any, list[Any]]:
     """Codes (-1 for an empty cell) into the column's distinct cells, and those cells."""
+    series = frame[column]
+    if isinstance(series.dtype, pd.CategoricalDtype):  # Unused categories have been removed.
+        return series.cat.codes.to_numpy(), series.cat.categories.tolist()
+    if (
+        series.dtype == np.int64
+        and np.bitwise_or.reduce(values := series.to_numpy()) == 1
+        and not values.all()
+    ):
+        return values.astype(np.int8), [0, 1]  # The usual label needs no hashing.
     try:
-        codes, cells = pd.factorize(frame[column])
+        codes, cells = pd.factorize(series)
     except (TypeError, NotImplementedError) as error:
         raise FedlarkError(f"{source_of(frame)}: column {column!r} holds neither numbers nor text") from error
     return codes, cells.tolist()
+
+
+def recode(codes: Any, targets: Sequence[int]) -> Any:
+    """`targets[code]` for each code, and -1 for -1, in the narrowest type: tables can be very long."""
+    if list(targets) == list(range(len(targets))):
+        return codes
+    return np.array([*targets, -1], dtype=np.min_scalar_type(-max(*targets, 0) - 1))[codes]
 
 
 def _parsed(frame: pd.DataFrame, column: str, mark: str | None, doubtful: str) -> Any:
@@ -157,6 +173,12 @@ def parse_numbers(
     return frame
 
 
+def without_unused_categories(frame: pd.DataFrame) -> pd.DataFrame:
+    for column in frame.select_dtypes("category").columns:
+        frame[column] = frame[column].cat.remove_unused_categories()
+    return frame
+
+
 def tidy(
     frame: pd.DataFrame, source: str, mark: str | None = None, text: Collection[str] = ()
 ) -> pd.DataFrame:
@@ -164,6 +186,7 @@ def tidy(
     frame = frame.reset_index(drop=not any(frame.index.names) or frame.index.name in frame.columns)
     frame.columns = pd.Index(column_names(frame.columns, source))
     frame = frame.drop(columns=["", "unnamed: 0"], errors="ignore")
+    frame = without_unused_categories(frame)
     frame.index = pd.RangeIndex(1, len(frame) + 1, name="row")
     frame.attrs = {"source": source}
     return parse_numbers(frame, mark, text)
@@ -194,8 +217,9 @@ def not_numbers(frame: pd.DataFrame, column: str, fix: str = "correct the cell")
     return cell_error(frame, column, other, "has another unit than the cells above it")
 
 
-def numbers(frame: pd.DataFrame, column: str) -> Any:
-    """A numeric column as float64, with NaN for a missing cell. Text is refused, with its line."""
-    if frame[column].dtype.kind not in "biuf":
+def numbers(frame: pd.DataFrame, column: str, dtype: type | None = np.float64) -> Any:
+    """A numeric column, with NaN for a missing cell; uncopied if `dtype` is None. Text is refused."""
+    series = frame[column]
+    if series.dtype.kind not in "biuf":
         raise not_numbers(frame, column)
-    return frame[column].to_numpy(dtype=np.float64, na_value=np.nan)
+    return np.asarray(series if isinstance(series.dtype, np.dtype) else series.astype(np.float64), dtype)

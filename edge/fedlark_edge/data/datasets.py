@@ -1,6 +1,7 @@
 """Opening a dataset of any kind: its nodes, and each one's training, validation and test rows."""
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -88,28 +89,34 @@ def _node_column(frame: pd.DataFrame, config: DataConfig) -> tuple[Ints, list[st
     ids = [cells.plain(cell) if isinstance(cell, float) else " ".join(str(cell).split()) for cell in distinct]
     nodes = {node: index for index, node in enumerate(sorted(set(ids) - {""}))}
     files.check_node_ids((node, f"{node!r} in {cells.source_of(frame)}") for node in nodes)
-    return np.array([nodes.get(node, -1) for node in ids] + [-1])[codes], list(nodes)
+    return cells.recode(codes, [nodes.get(node, -1) for node in ids]), list(nodes)
+
+
+def _positions_by_node(frame: pd.DataFrame, name: str, config: DataConfig) -> dict[str, Ints]:
+    if config.node in frame.columns or config.node not in ("", DataConfig().node):
+        tables.require(frame, config.node, "node")
+        owners, nodes = _node_column(frame, config)
+    else:
+        files.check_node_ids([(name, repr(cells.source_of(frame)))])
+        owners, nodes = np.zeros(len(frame), dtype=np.int8), [name]
+    if not nodes:
+        raise FedlarkError(f"{cells.source_of(frame)}: the node column {config.node!r} is empty")
+    return dict(
+        zip(nodes, partition.group(owners, len(nodes), tables.time_order(frame, config)), strict=True)
+    )
 
 
 def _one_table(frame: pd.DataFrame, name: str, config: DataConfig, seed: int) -> Dataset:
     if frame.empty:
         raise FedlarkError(f"{cells.source_of(frame)} has no rows")
     _check_error_value(lambda _: frame, [name], config)
-    rows = tables.all_rows(frame, config)
     if config.partition is not None:
-        timed = tables.time_column(frame, config) is not None
+        rows, timed = tables.all_rows(frame, config), tables.time_column(frame, config) is not None
         dataset = _partitioned(rows, tables.time_order(frame, config), timed, config, seed)
     else:
-        if config.node in frame.columns or config.node != DataConfig().node:
-            tables.require(frame, config.node, "node")
-            owners, nodes = _node_column(frame, config)
-        else:
-            files.check_node_ids([(name, repr(cells.source_of(frame)))])
-            owners, nodes = np.zeros(len(frame), dtype=np.int64), [name]
-        if not nodes:
-            raise FedlarkError(f"{cells.source_of(frame)}: the node column {config.node!r} is empty")
-        groups = partition.group(owners, len(nodes), tables.time_order(frame, config))
-        dataset = _pool(rows, dict(zip(nodes, groups, strict=True)), config)
+        with ThreadPoolExecutor(1) as helper:  # Converting and sorting take about as long as each other.
+            positions = helper.submit(_positions_by_node, frame.copy(deep=False), name, config)
+            dataset = _pool(tables.all_rows(frame, config), positions.result(), config)
     return replace(dataset, dropped=dataset.dropped + frame.attrs.get("dropped", 0))
 
 

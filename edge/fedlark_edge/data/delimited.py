@@ -5,6 +5,7 @@ import csv
 import gzip
 import io
 import lzma
+import re
 import warnings
 import zlib
 from collections import Counter
@@ -36,6 +37,8 @@ class _Layout:
     names: list[str]
     """One for each field of the widest row; "" where the header has none."""
     sample: list[list[str]]
+    spaced: bool
+    """Whether a space follows separators. Skipping it costs a third more time."""
 
 
 def open_bytes(path: Path) -> IO[bytes]:
@@ -79,7 +82,8 @@ def _layout(path: Path) -> _Layout | None:
         header -= 1
     names = cells.column_names([records[header][0].lstrip("#"), *records[header][1:]], str(path))
     names += [""] * (max(map(len, records[header:])) - len(names))
-    return _Layout(separator, header, names, records[header + 1 :])
+    spaced = any(f"{separator} " in line for line in lines)
+    return _Layout(separator, header, names, records[header + 1 :], spaced)
 
 
 def _decimal_mark(layout: _Layout) -> str | None:
@@ -87,28 +91,38 @@ def _decimal_mark(layout: _Layout) -> str | None:
     return cells.shown_mark(map(cells.plain, marked))
 
 
+def _name_dtype(layout: _Layout, index: int) -> str:
+    """For a column of names. Categories are fastest, but pandas would make 7 of 007 and 1.1 of 1.10."""
+    sample = (record[index].strip() for record in layout.sample if index < len(record))
+    altered = (
+        cells.is_number(cell.lower()) and not re.fullmatch(r"0|[1-9][0-9]{0,14}", cell) for cell in sample
+    )
+    return "str" if any(altered) else "category"
+
+
 def _parse(path: Path, layout: _Layout, mark: str | None, text: Collection[str]) -> pd.DataFrame:
-    positions = range(len(layout.names))
-    # pandas would read 1.234 as a fraction, which it need not be where the comma is no separator.
-    mark_is_open = mark == "," if layout.separator == "," else mark is None and layout.separator == ";"
-    as_text = [index for index, name in enumerate(layout.names) if name in text or mark_is_open]
-    missing: Any = _MISSING
-    if any(name in text for name in layout.names):
-        missing = {index: [""] if layout.names[index] in text else _MISSING for index in positions}
-    with open_bytes(path) as stream, warnings.catch_warnings():
+    positions = list(range(len(layout.names)))
+    dtypes = {index: _name_dtype(layout, index) for index in positions if layout.names[index] in text}
+    missing: Any = (
+        {index: [""] if index in dtypes else _MISSING for index in positions} if dtypes else _MISSING
+    )
+    # pandas takes 1.234 for a fraction, which it is not where commas are, or may be, the decimal mark.
+    if (layout.separator, mark) in ((",", ","), (";", None)):
+        dtypes = dict.fromkeys(positions, "str")
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)
         return pd.read_csv(
-            stream,
+            path.absolute(),
             sep=layout.separator,
             decimal="," if mark == "," != layout.separator else ".",
             header=None,
-            names=list(positions),
+            names=positions,
             skiprows=layout.header_record + 1,
             skip_blank_lines=False,
-            skipinitialspace=True,
+            skipinitialspace=layout.spaced,
             keep_default_na=False,
             na_values=missing,
-            dtype=dict.fromkeys(as_text, str) or None,
+            dtype=dtypes or None,
         )
 
 
@@ -162,7 +176,14 @@ def _remark_rows(frame: pd.DataFrame) -> Any:
 
 
 def _without(frame: pd.DataFrame, positions: Any) -> pd.DataFrame:
-    return frame.drop(index=frame.index[positions]) if len(positions) else frame
+    if not len(positions):
+        return frame
+    kept = np.ones(len(frame), dtype=bool)
+    kept[positions] = False
+    # Empty lines at the end are the usual case, and a slice copies nothing.
+    return cells.without_unused_categories(
+        frame.iloc[: kept.sum()] if kept[: kept.sum()].all() else frame[kept]
+    )
 
 
 @contextmanager

@@ -17,10 +17,10 @@ def node_names(prefix: str, count: int) -> list[str]:
 def group(owners: Ints, count: int, order: Ints | None = None) -> list[Ints]:
     """For each of `count` owners the positions of its rows, in `order`. Rows of owner -1 are left out."""
     # The narrowest integer type lets numpy sort by radix, in linear time.
-    keys = (owners if order is None else owners[order]).astype(np.min_scalar_type(-count - 1))
+    keys = (owners if order is None else owners[order]).astype(np.min_scalar_type(-count - 1), copy=False)
     positions = np.argsort(keys, kind="stable")
-    ends = np.cumsum(np.bincount(owners + 1, minlength=count + 1))
-    return np.split(positions if order is None else order[positions], ends[:-1])[1:]
+    starts = np.searchsorted(keys, np.arange(count, dtype=keys.dtype), sorter=positions)
+    return np.split(positions if order is None else order[positions], starts)[1:]
 
 
 def _label_skew_shares(classes: int, config: DataConfig, generator: np.random.Generator) -> np.ndarray:

@@ -18,6 +18,7 @@ from fedlark_edge.data import cells
 
 MAX_CATEGORIES = 1_000
 DEFAULT_TIME = "t"
+_BLOCK_ROWS = 8192  # Columns become rows a block at a time, within the CPU's cache.
 _TRUTH = {"yes": "1", "no": "0"}
 
 
@@ -43,7 +44,7 @@ def coded(
     texts = [text if text in cells.MISSING else rename(category_name(text)) for text in texts]
     names = tuple(sorted(set(texts).difference(cells.MISSING), key=natural_key))
     position = {name: index for index, name in enumerate(names)}
-    return np.array([position.get(text, -1) for text in texts] + [-1])[codes], names
+    return cells.recode(codes, [position.get(text, -1) for text in texts]), names
 
 
 def _class_name(text: str) -> str:
@@ -86,7 +87,7 @@ def _labels(frame: pd.DataFrame, config: DataConfig) -> tuple[Ints, tuple[str, .
             raise FedlarkError(f"{cells.source_of(frame)}: the label {config.label!r} has {count}")
         classes = BINARY_CLASSES if set(names) <= set(BINARY_CLASSES) else names
         mapping = [classes.index(name) for name in names]
-    return np.array([*mapping, -1])[codes], classes
+    return cells.recode(codes, mapping), classes
 
 
 def feature_names(frame: pd.DataFrame, config: DataConfig) -> tuple[str, ...]:
@@ -104,17 +105,21 @@ def feature_values(
     frame: pd.DataFrame, columns: Sequence[str], text: Sequence[str]
 ) -> tuple[Float32s, dict[str, tuple[str, ...]]]:
     """The cells of `columns` as `Rows` holds them. Those in `text` are categories, and the others numbers."""
-    values = np.empty((len(columns), len(frame)), dtype=np.float32)
-    categories = {}
-    with np.errstate(over="ignore"):
-        for column, target in zip(columns, values, strict=True):
-            if column in text:
-                codes, categories[column] = coded(frame, column)
-                target[:] = np.where(codes < 0, np.nan, codes)
-            else:
-                target[:] = cells.numbers(frame, column)
-                target[np.isinf(target)] = np.nan
-    return values.T, categories
+    sources, categories = [], {}
+    for column in columns:
+        if column in text:
+            codes, categories[column] = coded(frame, column)
+            sources.append(np.where(codes < 0, np.float32("nan"), codes.astype(np.float32)))
+        else:
+            sources.append(cells.numbers(frame, column, dtype=None))
+    values = np.empty((len(frame), len(columns)), dtype=np.float32)
+    for start in range(0, len(frame), _BLOCK_ROWS):
+        block = values[start : start + _BLOCK_ROWS]
+        with np.errstate(over="ignore"):
+            for target, source in zip(block.T, sources, strict=True):
+                target[:] = source[start : start + _BLOCK_ROWS]
+        block[np.isinf(block)] = np.nan
+    return values, categories
 
 
 def _text_columns(frame: pd.DataFrame, columns: Sequence[str], config: DataConfig) -> list[str]:
@@ -193,7 +198,7 @@ def time_order(frame: pd.DataFrame, config: DataConfig) -> Ints | None:
 
 
 def all_rows(frame: pd.DataFrame, config: DataConfig) -> Rows:
-    """Every row in the frame's order, with the label -1 where it is missing."""
+    """Every row in the frame's order, with narrow labels that are -1 where missing."""
     if frame.columns.empty:
         return Rows(np.empty((0, 0), np.float32), (), np.empty(0, np.int64), BINARY_CLASSES)
     labels, classes = _labels(frame, config)
@@ -204,18 +209,18 @@ def all_rows(frame: pd.DataFrame, config: DataConfig) -> Rows:
 
 def own_rows(rows: Rows, positions: Ints | None, config: DataConfig) -> tuple[Rows, int]:
     """The labelled rows at `positions`, with only their own classes and categories; and the count dropped."""
-    labels = rows.labels if positions is None else rows.labels[positions]
+    positions = np.arange(len(rows)) if positions is None else positions
+    labels = rows.labels.take(positions).astype(np.int64)
     dropped = int(np.count_nonzero(labels < 0))
     if dropped:
-        positions = np.flatnonzero(labels >= 0) if positions is None else positions[labels >= 0]
-    rows = replace(rows, values=np.array(rows.values, order="C")) if positions is None else rows[positions]
-    values, categories = np.ascontiguousarray(rows.values), {}
+        positions, labels = positions[labels >= 0], labels[labels >= 0]
+    values, categories = rows.values.take(positions, axis=0), {}
     for column, names in rows.categories.items():
         codes = values[:, rows.columns.index(column)]
         known = ~np.isnan(codes)
         used, codes[known] = np.unique(codes[known], return_inverse=True)
         categories[column] = tuple(names[int(code)] for code in used)
-    labels, classes = rows.labels, rows.classes
+    classes = rows.classes
     if config.classes is None and classes != BINARY_CLASSES:
         present = [classes[index] for index in np.flatnonzero(np.bincount(labels))]
         classes = BINARY_CLASSES if set(present) <= set(BINARY_CLASSES) else tuple(present)
