@@ -7,3 +7,7 @@ class FedlarkError(Exception):
 
 class RefusedError(FedlarkError):
     """The edge's privacy policy forbids the work: its sharing level, or its total budget."""
+
+
+class UnavailableError(FedlarkError):
+    """A service or the fleet cannot be reached just now. The engine waits, says so, and tries again."""

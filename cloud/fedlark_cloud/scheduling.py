@@ -1,0 +1,124 @@
+"""The start of a round: gather channel state, draw the participants, and have the optimizer plan."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from pydantic import BaseModel
+
+from fedlark_cloud.account import Account
+from fedlark_cloud.asking import Answers, Question, ask_until_quorum, require_enough
+from fedlark_cloud.workload import Workload
+from fedlark_core.errors import FedlarkError
+from fedlark_core.planning import Links, Plan, PlanRequest
+from fedlark_core.radio.csi import Csi
+from fedlark_core.seeds import generator_for
+from fedlark_core.tasks.basic import ChannelReport, ReportChannel
+
+BASE_DEADLINE_S = 20.0
+DEADLINE_SLACK = 3.0
+"""With no deadline set, a stage gets at least this many times its shortest feasible time."""
+_IDLE_SHARE = 0.02
+_MAX_IDLE_WAITS = 200
+_IDLE_PAUSE_S = 0.05
+
+
+class Clock(BaseModel):
+    """Where a stage stands on its way to the target, in modelled time."""
+
+    start_s: float
+    progress_left: float
+    budget_s: float = 0
+    """0 until the first round is planned."""
+    elapsed_s: float = 0
+    rounds_done: int = 0
+    last_rounds_left: int | None = None
+
+    @property
+    def remaining_s(self) -> float:
+        return self.budget_s - self.elapsed_s
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A plan with what it was made from. The arrays follow `nodes`."""
+
+    nodes: list[str]
+    links: Links
+    plan: Plan
+    reports: Answers[ChannelReport]
+    solver_s: float
+
+
+def schedule(account: Account, stage: str, workload: Workload, clock: Clock) -> Schedule:
+    """Plans the next round. While no node has a route, the clock runs on and the channels are read again."""
+    session = account.session
+    deadline_s = session.config.deadline_s
+    clock.budget_s = clock.budget_s or (deadline_s or BASE_DEADLINE_S) * workload.deadline_share
+    for _ in range(_MAX_IDLE_WAITS):
+        reports = _read_channels(account, stage, workload, clock)
+        nodes, links = _participants(account, stage, workload, clock, reports)
+        if nodes:
+            started_s = time.perf_counter()
+            plan = _plan(account, workload, clock, nodes, links)
+            if plan.served.any():
+                return Schedule(nodes, links, plan, reports, time.perf_counter() - started_s)
+        clock.elapsed_s += _IDLE_SHARE * clock.budget_s
+        session.stop.wait(_IDLE_PAUSE_S)
+    raise FedlarkError(f"no node has had a usable channel for {clock.elapsed_s:.3g} s of modelled time")
+
+
+def _read_channels(account: Account, stage: str, workload: Workload, clock: Clock) -> Answers[ChannelReport]:
+    session = account.session
+    session.say("reading channels", len(workload.step_rows))
+    question = Question(ReportChannel(time_s=clock.start_s + clock.elapsed_s), ChannelReport)
+    reports = ask_until_quorum(session, question, stage, clock.rounds_done + 1, sorted(workload.step_rows))
+    require_enough(session, reports, set())
+    return reports
+
+
+def _participants(
+    account: Account, stage: str, workload: Workload, clock: Clock, reports: Answers[ChannelReport]
+) -> tuple[list[str], Links]:
+    config = account.session.config
+    nodes = sorted(reports.good)
+    if workload.participation < 1:
+        count = min(len(nodes), max(1, round(workload.participation * len(workload.step_rows))))
+        drawn = generator_for(config.seed, stage, clock.rounds_done, "participants").permutation(len(nodes))
+        nodes = [nodes[index] for index in sorted(drawn[:count])]
+    sizes = workload.upload_bytes
+    bits = [8 * sizes[node] for node in nodes] if isinstance(sizes, Mapping) else 8 * sizes
+    cycles_per_row = (workload.planning or config.planning).cycles_per_row
+    facts = reports.facts()
+    return nodes, Links.from_csi(
+        [Csi(facts[node].gain_bs, facts[node].gain_uav) for node in nodes],
+        workload.radio or config.radio,
+        config.payload_bits or bits,
+        [cycles_per_row * workload.step_rows[node] for node in nodes],
+    )
+
+
+def _plan(account: Account, workload: Workload, clock: Clock, nodes: list[str], links: Links) -> Plan:
+    session = account.session
+    planning = workload.planning or session.config.planning
+    request = PlanRequest(
+        links,
+        remaining_progress=max(clock.progress_left, 0.0),
+        remaining_s=clock.remaining_s,
+        steps_per_halving=planning.steps_per_halving,
+        solver=planning.solver,
+        rounds_left=None if workload.rounds is None else workload.rounds - clock.rounds_done,
+        steps=None if workload.steps is None else np.array([workload.steps[node] for node in nodes]),
+        previous_rounds=clock.last_rounds_left,
+    )
+
+    def solve(remaining_s: float) -> Plan:
+        return session.patiently(
+            lambda: session.services.planner.plan(replace(request, remaining_s=remaining_s))
+        )
+
+    if session.config.deadline_s is None and not clock.rounds_done:
+        hurried = solve(clock.budget_s / DEADLINE_SLACK)
+        clock.budget_s = max(clock.budget_s, DEADLINE_SLACK * hurried.shortest_s) + clock.elapsed_s
+    return solve(clock.remaining_s)

@@ -1,0 +1,111 @@
+"""From outcomes and accounts to a run's result."""
+
+import hashlib
+import platform
+from importlib.metadata import version
+from statistics import fmean
+
+from fedlark_cloud.account import Account
+from fedlark_cloud.job import Outcome
+from fedlark_cloud.session import Session
+from fedlark_core.config.privacy import LEVELS
+from fedlark_core.errors import FedlarkError
+from fedlark_core.results import DataSummary, MethodResult, Result
+
+_PACKAGES = ("fedlark", "torch", "numpy", "pandas", "scipy", "imbalanced-learn", "opacus")
+_MODELLED = (
+    "Energy and time are modelled from the plan, the channel and the work done; they are not measured."
+)
+
+
+def empty_result(session: Session, skipped: dict[str, str]) -> Result:
+    roster = session.roster
+    digests = [f"{node}:{summary.digest}" for node, summary in session.summaries.items() if summary.digest]
+    digest = hashlib.sha256("\n".join(digests).encode()).hexdigest() if digests else None
+    notes = [_MODELLED]
+    if roster.simulated:
+        notes.append("The data are simulated.")
+    if dropped := sum(summary.dropped_rows for summary in session.summaries.values()):
+        notes.append(f"{dropped:,} rows were dropped on reading; `fedlark data check` shows where.")
+    return Result(
+        run_id=session.record.id,
+        config=session.config,
+        data=DataSummary(
+            dataset=roster.dataset, simulated=roster.simulated, credit=roster.credit, digest=digest
+        ),
+        versions={"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}},
+        share="updates" if digests else "private",
+        nodes=session.summaries,
+        skipped=skipped,
+        methods={},
+        notes=tuple(notes),
+    )
+
+
+def with_method(result: Result, account: Account, outcome: Outcome) -> Result:
+    config = result.config
+    added = _method_result(account, outcome)
+    methods = {**result.methods, account.method: added}
+    share = max(result.share, *(tally.level for tally in account.tallies.values()), key=LEVELS.index)
+    notes = list(result.notes)
+    if added.missed_deadline:
+        notes.append(
+            f"{account.method} took {added.time_s:.4g} s and missed its deadline of {added.deadline_s:.4g} s."
+        )
+    if any(method.epsilon is not None for method in methods.values()):
+        notes.append(
+            f"An epsilon is the most that any node spent, for one row, at delta {config.privacy.delta:g}."
+        )
+        if share != "private":
+            notes.append(
+                "An epsilon covers its own method: this run also sent non-private updates or statistics."
+            )
+        if account.session.record.simulated_dp:
+            notes.append("The epsilons are simulated: the noise came from the seed, so it protects nothing.")
+    return result.model_copy(
+        update={"methods": methods, "share": share, "notes": tuple(dict.fromkeys(notes))}
+    )
+
+
+def _method_result(account: Account, outcome: Outcome) -> MethodResult:
+    tallies, config = list(account.tallies.values()), account.session.config
+    dropped = {node: reason for tally in tallies for node, reason in tally.dropped.items()}
+    if not outcome.scores:
+        cause = "".join(f", such as {node!r}: {reason}" for node, reason in list(dropped.items())[:1])
+        raise FedlarkError(f"no node could score {account.method}{cause}")
+    epsilons: dict[str, float] = {}
+    for tally in tallies:
+        for node, epsilon in tally.epsilon.items():
+            epsilons[node] = max(epsilon, epsilons.get(node, 0))
+    # An epsilon would mislead if the method also sent plain updates, rows or histograms.
+    if any(tally.sent_plain_tensors for tally in tallies):
+        epsilons = {}
+    scores = {
+        node: score.model_copy(update={"epsilon": epsilons.get(node)})
+        for node, score in outcome.scores.items()
+    }
+    rows = [max(score.test_rows, 1) for score in scores.values()]
+    balanced = [score.balanced_accuracy for score in scores.values() if score.balanced_accuracy is not None]
+    losses = [score.log_loss for score in scores.values() if score.log_loss is not None]
+    deadline_s = config.deadline_s or sum(tally.budget_s for tally in tallies)
+    return MethodResult(
+        edge_accuracy=fmean(score.accuracy for score in scores.values()),
+        frame_accuracy=fmean([score.accuracy for score in scores.values()], rows),
+        balanced_accuracy=fmean(balanced) if balanced else None,
+        log_loss=fmean(losses) if losses else None,
+        nodes=scores,
+        epsilon=max(epsilons.values(), default=None),
+        delta=config.privacy.delta if epsilons else None,
+        energy_j=sum(tally.energy_j for tally in tallies),
+        time_s=account.time_s,
+        deadline_s=deadline_s,
+        missed_deadline=account.time_s > deadline_s * (1 + 1e-6),
+        rounds=account.rounds,
+        uplink_bytes=sum(tally.uplink_bytes for tally in tallies),
+        other_bytes=sum(tally.other_bytes for tally in tallies),
+        train_loss=outcome.train_loss,
+        test_accuracy=outcome.test_accuracy,
+        dropped=dropped,
+        has_global_model=outcome.model is not None,
+        details=outcome.details,
+    )

@@ -1,0 +1,61 @@
+"""What a stage of rounds asks of each node, as far as the optimizer needs to know."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fedlark_cloud.session import Session
+from fedlark_core.config.model import Recipe
+from fedlark_core.config.radio import PlanningConfig, RadioConfig
+
+SCORE_BYTES = 160
+"""The most that a Score takes as JSON."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    upload_bytes: int | Mapping[str, int]
+    """The most that a node sends in a round."""
+    step_rows: Mapping[str, float]
+    """The rows of one step, for each node that takes part."""
+    rounds: int | None = None
+    """Unset, the optimizer chooses."""
+    steps: Mapping[str, int] | None = None
+    """Each node's local steps in a round. Unset, the optimizer chooses them through eta."""
+    participation: float = 1.0
+    deadline_share: float = 1.0
+    """This stage's share of the method's deadline."""
+    planning: PlanningConfig | None = None
+    """In place of the run's own."""
+    radio: RadioConfig | None = None
+    """In place of the run's own, for planning and charging."""
+
+
+def federated(session: Session, recipe: Recipe, upload_bytes: int) -> Workload:
+    """Rounds of training under the run's `rounds`, `local_epochs` and `participation`."""
+    config = session.config
+    epochs = config.local_epochs
+    steps = None if epochs is None else {node: epochs * n for node, n in epoch_steps(session, recipe).items()}
+    return Workload(upload_bytes, step_rows(session, recipe), config.rounds, steps, config.participation)
+
+
+def alone(session: Session, deadline_share: float = 1.0) -> Workload:
+    """One round in which each node trains by itself, within the `alone` limits, and sends its score."""
+    limits = session.config.alone
+    steps = {
+        node: min(limits.max_epochs * n, limits.max_steps or limits.max_epochs * n)
+        for node, n in epoch_steps(session, limits.recipe).items()
+    }
+    return Workload(SCORE_BYTES, step_rows(session, limits.recipe), 1, steps, deadline_share=deadline_share)
+
+
+def step_rows(session: Session, recipe: Recipe) -> dict[str, float]:
+    return {
+        node: min(summary.train_rows, recipe.batch_rows or summary.train_rows)
+        for node, summary in session.summaries.items()
+    }
+
+
+def epoch_steps(session: Session, recipe: Recipe) -> dict[str, int]:
+    rows = step_rows(session, recipe)
+    return {node: math.ceil(summary.train_rows / rows[node]) for node, summary in session.summaries.items()}

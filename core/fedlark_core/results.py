@@ -1,0 +1,141 @@
+"""What a run produces: `result.json` and the lines of `rounds.jsonl`. Accuracies are fractions.
+
+Energy and time are modelled from the plan, the channel and the work really done; they are not measured.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue
+
+from fedlark_core.config.privacy import Level
+from fedlark_core.config.run import RunConfig
+from fedlark_core.config.section import Section
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(ge=0, le=10**12)]
+
+
+class Score(Section):
+    """A model on one node's test rows."""
+
+    accuracy: Fraction
+    test_rows: Count
+    balanced_accuracy: Fraction | None = None
+    log_loss: float | None = Field(default=None, ge=0, le=1e6)
+    epsilon: float | None = None
+    """What the node spent on this method."""
+
+
+class NodeSummary(Section):
+    """A node's data. At sharing level `private`, only the row counts are known."""
+
+    train_rows: Count
+    validation_rows: Count
+    test_rows: Count
+    dropped_rows: Count = 0
+    error_rate: Fraction | None = None
+    """The share of its rows outside the first class, which for frames means errors."""
+    majority_accuracy: Fraction | None = None
+    """On its test rows, of always answering the commonest training class."""
+    repeat_accuracy: Fraction | None = None
+    """On its test rows, of repeating the last outcome."""
+    digest: str | None = Field(default=None, max_length=128)
+
+
+class RoundPlan(Section):
+    eta: float
+    steps: int
+    """Local steps; the largest number, where nodes differ."""
+    f: dict[str, float]
+    """CPU frequency in Hz, by node id."""
+    p: dict[str, float]
+    """Transmit power in W."""
+    x: dict[str, int]
+    """1 where the node goes through the UAV."""
+    uav_m: tuple[float, float, float] | None = None
+    """Where the UAV was, if the plan placed it."""
+
+
+class RoundChannel(Section):
+    """The reported CSI that the round was planned from, as linear power gains by node id."""
+
+    gain_bs: dict[str, float]
+    gain_uav: dict[str, float]
+    position_m: dict[str, tuple[float, float]]
+
+
+class RoundRecord(Section):
+    method: str
+    stage: str
+    round: int
+    """From 1, within the method."""
+    wall_s: float
+    solver_s: float
+    energy_j: float
+    time_s: float
+    remaining_s: float
+    """Time left to the stage's deadline after this round; negative after an overrun."""
+    uplink_bytes: int
+    late: bool
+    """True if no plan could meet the deadline, so that the round ran as fast as it could."""
+    plan: RoundPlan
+    channel: RoundChannel
+    metrics: dict[str, float] = {}
+    """Such as `loss` and `accuracy`."""
+    epsilon: dict[str, float] = {}
+    dropped: dict[str, str] = {}
+    """Nodes left out of the round, and why."""
+
+
+class MethodResult(Section):
+    edge_accuracy: float
+    """The mean of the nodes' test accuracies."""
+    frame_accuracy: float
+    """Accuracy over all test rows."""
+    balanced_accuracy: float | None = None
+    log_loss: float | None = None
+    nodes: dict[str, Score]
+    epsilon: float | None = None
+    """The most that any node spent, for one row, at `delta`."""
+    delta: float | None = None
+    energy_j: float
+    time_s: float
+    deadline_s: float
+    missed_deadline: bool
+    rounds: int
+    uplink_bytes: int
+    """Bytes serialized in rounds."""
+    other_bytes: int
+    """Bytes of scaling statistics and scores sent outside rounds, which are not charged."""
+    train_loss: float | None = None
+    test_accuracy: float | None = None
+    dropped: dict[str, str] = {}
+    """Nodes that missed any part of the method, each with the latest reason."""
+    has_global_model: bool = False
+    details: dict[str, JsonValue] = {}
+
+
+class DataSummary(Section):
+    dataset: str
+    simulated: bool
+    credit: str | None = None
+    digest: str | None = None
+    """Of all nodes' rows, as read."""
+
+
+class Result(Section):
+    format: Literal[1] = 1
+    run_id: str
+    config: RunConfig
+    data: DataSummary
+    versions: dict[str, str]
+    share: Level
+    """The highest sharing level that the run used."""
+    nodes: dict[str, NodeSummary]
+    skipped: dict[str, str] = {}
+    """Nodes that took no part at all, and why."""
+    methods: dict[str, MethodResult]
+    refused: dict[str, str] = {}
+    """Methods that the edges would not run, and why."""
+    notes: tuple[str, ...] = ()
+    """What must be read beside the figures."""

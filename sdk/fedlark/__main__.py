@@ -1,0 +1,3 @@
+from fedlark.cli import main
+
+main()

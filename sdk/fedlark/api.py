@@ -1,0 +1,162 @@
+"""`fedlark.run`: the cloud, the optimizer and the edges, wired together in one process."""
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal
+
+from fedlark import run_folder
+from fedlark.config_files import read_settings
+from fedlark.direct_fleet import DirectFleet
+from fedlark.plugins import load_plugins
+from fedlark.progress import ProgressBars
+from fedlark.run_folder import RunResult
+from fedlark_cloud.engine import execute
+from fedlark_cloud.fleet import Fleet
+from fedlark_cloud.registry import check_methods
+from fedlark_cloud.runbook import RunBook, RunRecord
+from fedlark_cloud.session import Services
+from fedlark_core.config.build import build_config
+from fedlark_core.config.privacy import Level
+from fedlark_core.config.run import RunConfig
+from fedlark_core.errors import FedlarkError
+from fedlark_core.messages import OWN_DATASET, STUDY_DATASETS
+from fedlark_edge.agent import Agent
+from fedlark_edge.catalog import Catalog
+from fedlark_edge.csi.live import Measure
+from fedlark_edge.csi.sources import open_channel
+from fedlark_edge.data.datasets import BUILT_IN, Source
+from fedlark_edge.options import DeviceHook, EdgeOptions
+from fedlark_optimizer.planner import DirectPlanner
+
+IN_MEMORY = "(in memory)"
+"""Stands for DataFrames in a stored config."""
+
+
+def run(
+    preset: str | Path | None = None,
+    /,
+    *,
+    data: Source | None = None,
+    seed: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+    resume: bool = False,
+    csi: str | Path | Measure | None = None,
+    on_setting: DeviceHook | None = None,
+    share: Level = "raw",
+    device: str = "cpu",
+    engine: Literal["process", "ray"] = "process",
+    plugins: Sequence[str] = (),
+    progress: bool = False,
+    **more_settings: Any,
+) -> RunResult:
+    """Runs a preset (`frames` by default) or a TOML file, and returns its result.
+
+    Settings are keywords, as in `rounds=5`, or go in `settings`, as in `{"privacy.epsilon": 2}`.
+    `data` is a path, a built-in name, a DataFrame with a `node` column, or DataFrames by node.
+    `seed` makes the run repeatable, DP noise included, so its epsilons are labelled as simulated.
+    `out` keeps the run in a folder, where `resume` can carry it on.
+    `csi` is a channel trace, or a function that reads a live radio; `on_setting` gets each node's plan.
+    `share` is the edges' sharing level. Nothing leaves this process, so by default all is allowed.
+    """
+    load_plugins(plugins)
+    layers = [settings or {}, more_settings, {} if seed is None else {"seed": seed}]
+    is_stated = preset is not None or any(layers)
+    config = _config(preset or "frames", layers, data)
+    if resume and out is None:
+        raise FedlarkError("resume needs the run's folder, as `out`")
+    scratch = None if out else TemporaryDirectory(prefix="fedlark-")
+    folder = Path(scratch.name if scratch else str(out)).expanduser()
+    with run_folder.claim(folder, resume) as book, ExitStack() as stack:
+        record = _record(book, config, is_stated, data is not None, simulated_dp=seed is not None)
+        options = EdgeOptions(
+            state_dir=folder.absolute() / run_folder.STATE,
+            share=share,
+            channel=open_channel(csi),
+            share_position=True,
+            on_setting=on_setting,
+            keep_global_models=False,
+            simulated_dp=record.simulated_dp,
+            device=device,
+            threads=usable_cores(),
+        )
+        if record.state != "finished":
+            catalog, dataset = _catalog(record.config, data)
+            fleet: Fleet = DirectFleet(Agent(catalog, options), dataset)
+            if engine == "ray":
+                from fedlark.ray_engine import RayFleet
+
+                fleet = stack.enter_context(closing(RayFleet(catalog, options, dataset, plugins)))
+            observers = [stack.enter_context(ProgressBars())] if progress else []
+            execute(
+                Services(book, fleet, DirectPlanner(), observers, device, True), record, threading.Event()
+            )
+        _publish(folder, book, record, with_report=scratch is None)
+    result = run_folder.load(folder)
+    result._scratch = scratch
+    return result
+
+
+def usable_cores() -> int:
+    import torch
+
+    return min(torch.get_num_threads(), os.cpu_count() or 1)
+
+
+def _config(preset_or_file: str | Path, layers: list[Mapping[str, Any]], data: Source | None) -> RunConfig:
+    preset, from_file = read_settings(preset_or_file)
+    config = build_config(preset, from_file, *layers)
+    source = config.data.source if data is None else data
+    if isinstance(source, Path) or (isinstance(source, str) and source not in BUILT_IN):
+        source = str(Path(source).expanduser().absolute())
+    elif not isinstance(source, str | None):
+        source = IN_MEMORY
+    check_methods(config)
+    return config.model_copy(update={"data": config.data.model_copy(update={"source": source})})
+
+
+def _record(
+    book: RunBook, config: RunConfig, is_stated: bool, has_data: bool, simulated_dp: bool
+) -> RunRecord:
+    """A new run, or the folder's own if what the user says again agrees with it."""
+    records = book.records()
+    if not records:
+        return book.create(config, simulated_dp=simulated_dp)
+    stored = records[0].config
+    without_source = {"data": {"source"}}
+    said, kept = config.model_dump(exclude=without_source), stored.model_dump(exclude=without_source)
+    changed = [key for key in said if is_stated and said[key] != kept[key]]
+    if has_data and config.data.source != stored.data.source:
+        changed.append("data")
+    if changed:
+        raise FedlarkError(
+            f"the run to resume has other settings ({', '.join(changed)}): give the same, or none"
+        )
+    return records[0]
+
+
+def _catalog(config: RunConfig, data: Source | None) -> tuple[Catalog, str]:
+    source = config.data.source or STUDY_DATASETS[config.study]
+    if source in BUILT_IN:
+        return Catalog(), source
+    if source != IN_MEMORY:
+        return Catalog({OWN_DATASET: Path(source)}), OWN_DATASET
+    if data is None:
+        raise FedlarkError("this run began on DataFrames: pass them again, as `data`")
+    return Catalog({OWN_DATASET: data}), OWN_DATASET
+
+
+def _publish(folder: Path, book: RunBook, record: RunRecord, with_report: bool) -> None:
+    result = book.result(record.id)
+    assert result is not None
+    rounds = list(book.rounds(record))
+    run_folder.write_whole(folder / run_folder.ROUNDS, (line.model_dump_json() + "\n" for line in rounds))
+    run_folder.write_whole(folder / run_folder.RESULT, [result.model_dump_json(indent=1), "\n"])
+    if with_report:
+        from fedlark.report.html import render_html
+
+        run_folder.write_whole(folder / run_folder.REPORT, [render_html(result, rounds)])

@@ -1,0 +1,45 @@
+"""The `fedlark` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from fedlark.cli import data
+from fedlark.cli.plan import plan
+from fedlark.cli.run import run
+from fedlark_core.errors import FedlarkError
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+app.command()(run)
+app.command()(plan)
+app.add_typer(data.app, name="data")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"fedlark {version('fedlark')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Federated learning across wireless edge devices, planned every round from channel state."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="fedlark")
+    except FedlarkError as error:
+        # The message may quote a node's name or a cell, which must not drive the terminal.
+        line = "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(error))
+        print(f"error: {line}", file=sys.stderr)
+        sys.exit(1)

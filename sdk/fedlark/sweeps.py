@@ -1,0 +1,145 @@
+"""Repeating a run over seeds and settings, with means and confidence intervals."""
+
+import itertools
+import json
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pandas as pd
+from rich.console import Console
+from rich.table import Table
+from scipy import stats
+
+from fedlark import api
+from fedlark.config_files import read_settings
+from fedlark.run_folder import write_whole
+from fedlark_core.config.build import build_config
+from fedlark_core.errors import FedlarkError
+
+RUNS, SUMMARY = "runs.csv", "summary.csv"
+MAX_RUNS = 10_000
+_HEADLINE = ("edge_accuracy", "test_accuracy", "epsilon", "energy_j", "time_s")
+
+
+@dataclass(frozen=True)
+class Sweep:
+    runs: pd.DataFrame
+    """A row for each run and method: the swept settings, `seed`, `method` and the figures."""
+    summary: pd.DataFrame
+    """A row for each setting and method. `FIGURE` is the mean over seeds, and `FIGURE_ci95` the half-width
+    of its 95% Student-t interval, which is empty for one seed."""
+    keys: tuple[str, ...]
+
+
+def sweep(
+    preset: str | Path | None = None,
+    /,
+    *,
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    seeds: int = 1,
+    seed: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+    engine: str = "process",
+    **run_options: Any,
+) -> Sweep:
+    """Runs each combination of the grid's values, for `seeds` seeds from `seed` on. The rest is as for `run`.
+
+    With `out`, each run gets a subfolder, beside `runs.csv` and `summary.csv`.
+    """
+    points = _points(grid or {}, seeds)
+    name, from_file = read_settings(preset or "frames")
+    for point in points:  # A bad value must not wait for its turn.
+        build_config(name, from_file, settings or {}, point)
+    trials = list(itertools.product(range(len(points)), range(seed or 0, (seed or 0) + seeds)))
+    with ExitStack() as stack:
+        folder = (
+            Path(out or stack.enter_context(TemporaryDirectory(prefix="fedlark-"))).expanduser().absolute()
+        )
+        if not run_options.get("resume") and any((folder / name).exists() for name in (RUNS, SUMMARY)):
+            raise FedlarkError(f"{folder} already holds a sweep: add --resume, or choose another --out")
+        calls = [
+            partial(
+                _trial,
+                preset or "frames",
+                seed=its_seed,
+                settings={**(settings or {}), **points[index]},
+                out=folder / f"point{index}-seed{its_seed}",
+                **run_options,
+            )
+            for index, its_seed in trials
+        ]
+        if engine == "ray":
+            from fedlark.ray_engine import spread
+
+            tables = spread(calls)
+        else:
+            tables = [call() for call in calls]
+        keys = tuple(grid or {})
+        runs = pd.concat(
+            table.assign(seed=its_seed, **{key: _cell(value) for key, value in points[index].items()})
+            for (index, its_seed), table in zip(trials, tables, strict=True)
+        )
+        figures = [column for column in runs if column not in (*keys, "seed", "method")]
+        runs = runs[[*keys, "seed", "method", *figures]].reset_index(drop=True)
+        result = Sweep(runs, _summarise(runs, [*keys, "method"], figures), keys)
+        write_whole(folder / RUNS, [result.runs.to_csv(index=False)])
+        write_whole(folder / SUMMARY, [result.summary.to_csv(index=False)])
+    return result
+
+
+def print_summary(result: Sweep, console: Console) -> None:
+    summary = result.summary
+    figures = [figure for figure in _HEADLINE if figure in summary]
+    table = Table(*result.keys, "method", "seeds", *figures, box=None, caption_justify="left")
+    table.caption = (
+        "Means with 95% confidence intervals. Energy and time are modelled; epsilons are simulated."
+    )
+    for row in summary.to_dict("records"):
+        labels = [str(row[key]) for key in (*result.keys, "method", "seeds")]
+        table.add_row(*labels, *(_interval(row[figure], row[f"{figure}_ci95"]) for figure in figures))
+    console.print(table)
+
+
+def _interval(mean: float, half_width: float) -> str:
+    if math.isnan(mean):
+        return ""
+    return f"{mean:.4g}" if math.isnan(half_width) else f"{mean:.4g} ± {half_width:.2g}"
+
+
+def _points(grid: Mapping[str, Sequence[Any]], seeds: int) -> list[dict[str, Any]]:
+    for key, values in grid.items():
+        if key == "seed":
+            raise FedlarkError("sweep seeds with --seeds N, not as a setting")
+        if isinstance(values, str) or not isinstance(values, Sequence) or not values:
+            raise FedlarkError(f"a sweep needs a list of values, as in {key}=[1, 2]")
+    if not 1 <= seeds * math.prod(map(len, grid.values())) <= MAX_RUNS:
+        raise FedlarkError(f"a sweep makes from 1 to {MAX_RUNS:,} runs")
+    return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+
+
+def _trial(preset: str | Path, **options: Any) -> pd.DataFrame:
+    return api.run(preset, **options).table().reset_index()
+
+
+def _cell(value: Any) -> Any:
+    """A swept value as a table cell that no spreadsheet takes for a formula."""
+    if isinstance(value, int | float) or (isinstance(value, str) and value[:1].isalnum()):
+        return value
+    return json.dumps(value)
+
+
+def _summarise(runs: pd.DataFrame, by: list[str], figures: list[str]) -> pd.DataFrame:
+    groups = runs.groupby(by, sort=False)
+    summary = groups.size().rename("seeds").to_frame()
+    for figure in figures:
+        values = groups[figure]
+        summary[figure] = values.mean()
+        summary[f"{figure}_ci95"] = values.sem() * stats.t.ppf(0.975, values.count() - 1)
+    return summary.reset_index()
