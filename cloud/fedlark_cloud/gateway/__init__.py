@@ -1,0 +1,1 @@
+"""The networked side of the fleet seam."""
