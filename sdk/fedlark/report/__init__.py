@@ -1,0 +1,1 @@
+"""A run's result as tables in the terminal and as one self-contained page."""
