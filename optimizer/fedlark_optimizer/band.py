@@ -12,7 +12,7 @@ LEAST_SAVING = 1e-5
 
 
 def share_band(links: Links, cycles: Floats, round_s: float) -> tuple[Floats, Allocation]:
-    """Shares that average 1, for a feasible round. Noise grows with the band. Never worse than equal shares."""
+    """Shares that average 1 and cost no more than equal ones. Noise grows with the band."""
     share = np.ones(len(cycles))
     allocation, move = _try_shares(links, share, cycles, round_s)
     for _ in range(MAX_TRIALS):

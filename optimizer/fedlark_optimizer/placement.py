@@ -21,7 +21,7 @@ def current_site(placement: Placement) -> Floats:
 
 
 def links_from(sites_m: Floats, links: Links, placement: Placement) -> Links:
-    """The links with the UAV at sites (..., 2): measured gains, scaled by the modelled change in path loss."""
+    """The links with the UAV at sites (..., 2): measured gains, scaled as the path-loss model is."""
     heights_m = np.full((*sites_m.shape[:-1], 1), placement.uav_m[2])
     moved = relay_gain(placement.positions_m, np.concatenate([sites_m, heights_m], axis=-1))
     change = moved / relay_gain(placement.positions_m, placement.uav_m)

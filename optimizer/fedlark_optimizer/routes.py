@@ -11,7 +11,7 @@ from fedlark_core.planning import Links
 DIRECT, RELAY = 0, 1
 
 # Stands in for a gain of zero: such a route misses every deadline, and no NaN arises.
-NO_SIGNAL = 1e-100
+NO_SIGNAL = 1e-50
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,165 @@
+import itertools
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.optimize import Bounds, NonlinearConstraint, minimize, minimize_scalar
+
+from fedlark.planning import Instance
+from fedlark_core.planning import Links
+from fedlark_optimizer import vehicle
+from fedlark_optimizer.alternating import dinkelbach_eta, solve_alternating
+from fedlark_optimizer.deadline import shortest_deadline_s
+from fedlark_optimizer.global_search import solve_global
+from fedlark_optimizer.problem import Problem
+from fedlark_optimizer.routes import Routes, pick_relays
+from fedlark_optimizer.window import eta_window
+from support.planning import CASES, random_links, round_cost, searched_energy_j
+
+
+def feasible_problem(links, seed):
+    """From a deadline 1% above the shortest to one a hundred times it."""
+    generator = np.random.default_rng(seed)
+    problem = Problem(Routes.of(links), 10 ** generator.uniform(-0.5, 2), 1.0, generator.uniform(3, 60))
+    return replace(problem, deadline_s=shortest_deadline_s(problem) * (1 + 10 ** generator.uniform(-2, 2)))
+
+
+def relay_sets(links):
+    sets = itertools.product([False, True], repeat=len(links.gain_bs))
+    return np.array([chosen for chosen in sets if sum(chosen) <= links.relay_slots])
+
+
+def brute_force_j(links, problem):
+    """Every relay set, each with its own grid over eta that closes in on its best point."""
+    relayed = relay_sets(links)[:, None, :]
+    logit, width = np.zeros((len(relayed), 1)), 12.0
+    for points in (300, 12, 12, 12, 12, 12, 12):
+        grid = logit + width * np.arange(-points, points + 1) / points
+        eta = 1 / (1 + np.exp(-grid[..., None]))
+        rounds = problem.progress / (1 - eta)
+        cycles = -problem.steps_per_halving * np.log2(eta) * links.cycles_per_step
+        energy_j = (rounds * searched_energy_j(links, relayed, cycles, problem.deadline_s / rounds)).sum(-1)
+        logit, width = np.take_along_axis(grid, energy_j.argmin(1)[:, None], 1), width / points
+    return energy_j.min()
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_global_search_equals_brute_force(seed):
+    links = random_links(seed, most_nodes=4)
+    problem = feasible_problem(links, seed)
+    assert solve_global(problem).energy_j == pytest.approx(brute_force_j(links, problem), rel=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_both_methods_meet_every_constraint_and_the_global_one_is_never_worse(seed):
+    links = random_links(seed, most_nodes=30)
+    problem = feasible_problem(links, seed)
+    best, baseline = solve_global(problem), solve_alternating(problem)
+    for solution in filter(None, (best, baseline)):
+        f_hz, p_w, _, relayed, _ = solution.allocation
+        cycles = -problem.steps_per_halving * math.log2(solution.eta) * links.cycles_per_step
+        energy_j, time_s = round_cost(links, relayed, f_hz, p_w, cycles)
+        assert solution.rounds * (1 - solution.eta) == pytest.approx(problem.progress)
+        assert solution.rounds * time_s.max() <= problem.deadline_s * (1 + 1e-9)
+        assert (f_hz <= links.f_max_hz).all() and (p_w <= links.p_max_w).all()
+        assert relayed.sum() <= links.relay_slots
+        assert solution.energy_j == pytest.approx(solution.rounds * energy_j.sum(), rel=1e-9)
+    assert baseline is None or best.energy_j <= baseline.energy_j * (1 + 1e-9)
+    for guess in (0.5, 1.0, 3.0):
+        assert solve_global(problem, best.rounds * guess).energy_j == pytest.approx(best.energy_j, rel=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_shortest_deadline_is_feasible_and_a_shorter_one_is_not(seed):
+    problem = feasible_problem(random_links(seed), seed)
+    shortest_s = shortest_deadline_s(problem)
+    assert solve_global(replace(problem, deadline_s=shortest_s))
+    assert solve_global(replace(problem, deadline_s=shortest_s * (1 - 1e-5))) is None
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(60))
+def test_the_search_ends_cleanly_over_the_whole_range_of_inputs(seed):
+    generator = np.random.default_rng(seed)
+    exponents = [(-25, 0), (-25, 0), (0, 13), (0, 22), (3, 15), (-9, 4)]
+    arrays = [10 ** generator.uniform(low, high, 5) for low, high in exponents]
+    delay_s, kappa, band_hz, noise_w, a, v = 10 ** generator.uniform(
+        [-9, -40, 0, -30, -9, -3], [6, -15, 12, 0, 6, 4]
+    )
+    problem = Problem(Routes.of(Links(*arrays, 2, delay_s, kappa, band_hz, noise_w)), a, 1.0, v)
+    problem = replace(problem, deadline_s=shortest_deadline_s(problem) * 10 ** generator.uniform(0, 3))
+    assert 0 < solve_global(problem).energy_j < math.inf
+
+
+@pytest.mark.filterwarnings("ignore:delta_grad == 0")
+@pytest.mark.parametrize(
+    ("name", "round_s"), [("k3_all_slots", 0.6), ("k3_all_slots", 0.25), ("relay_delay_0.2", 0.9)]
+)
+@pytest.mark.parametrize("relayed", [False, True])
+def test_the_vehicle_solve_agrees_with_an_interior_point_method(name, round_s, relayed):
+    links = Instance(**CASES[name]["input"]).links()
+    cycles = 60 * links.cycles_per_step
+    ours = vehicle.operate(Routes.of(links), cycles, round_s)
+    feasible = np.flatnonzero(ours.feasible[int(relayed)])[:3]
+    assert len(feasible)
+    for node in feasible:
+
+        def cost(shares, node=node):
+            f_hz, p_w = shares[0] * links.f_max_hz, shares[1] * links.p_max_w
+            energy_j, time_s = round_cost(links, relayed, f_hz, p_w, cycles)
+            return math.log(energy_j[node]), time_s[node] / round_s
+
+        theirs = minimize(
+            lambda logs, cost=cost: cost(np.exp(logs))[0],
+            [-0.01, -0.01],
+            method="trust-constr",
+            bounds=Bounds(-12, 0, keep_feasible=True),
+            constraints=NonlinearConstraint(lambda logs, cost=cost: cost(np.exp(logs))[1], -np.inf, 1),
+            options={"gtol": 1e-11, "xtol": 1e-11, "barrier_tol": 1e-11},
+        )
+        assert theirs.method == "tr_interior_point"
+        at = int(relayed), node
+        assert 1 - 1e-5 < ours.energy_j[at] / math.exp(theirs.fun) < 1 + 1e-9
+        shares = ours.f_hz[at] / links.f_max_hz[node], ours.p_w[at] / links.p_max_w[node]
+        assert shares == pytest.approx(np.exp(theirs.x), rel=1e-3)
+
+
+def test_a_large_fleet_is_solved_in_blocks_with_the_same_answer(monkeypatch):
+    links = random_links(0, most_nodes=400)
+    problem = feasible_problem(links, 1)
+    monkeypatch.setattr(vehicle, "BLOCK_VALUES", 10**9)
+    whole = solve_global(problem)
+    monkeypatch.setattr(vehicle, "BLOCK_VALUES", 1)
+    in_blocks = solve_global(problem)
+    assert len(links.gain_bs) > 200
+    assert in_blocks.energy_j == pytest.approx(whole.energy_j, rel=1e-9)
+    assert in_blocks.allocation.p_w == pytest.approx(whole.allocation.p_w, rel=1e-3)
+
+
+@pytest.mark.parametrize("deadline_s", [25.0, 40.0, 1e5])
+def test_the_deadline_is_met_exactly_at_the_ends_of_the_accuracy_window(deadline_s):
+    links = Instance(**CASES["k8"]["input"]).links()
+    problem = Problem(Routes.of(links), 38.0, deadline_s, 34.0)
+    radio_s = np.full(8, 0.3)
+    for eta in eta_window(problem, links.f_max_hz, radio_s):
+        total_s = 38 / (1 - eta) * (radio_s - 34 * np.log2(eta) * links.cycles_per_step / links.f_max_hz)
+        floored = eta == 1e-12
+        assert total_s[~floored] == pytest.approx(deadline_s, rel=1e-9)
+        assert (total_s[floored] < deadline_s).all()
+
+
+@pytest.mark.parametrize("radio_j", [0.01, 1.0, 100.0])
+def test_dinkelbach_minimises_the_ratio(radio_j):
+    least = minimize_scalar(
+        lambda eta: (radio_j - math.log(eta)) / (1 - eta), bounds=(1e-9, 1 - 1e-9), options={"xatol": 1e-10}
+    )
+    assert dinkelbach_eta(1.0, radio_j) == pytest.approx(least.x, rel=1e-5)
+
+
+def test_relays_go_to_those_who_need_one_then_to_the_largest_savings():
+    direct, relay = [5, np.inf, 5, 5, 1, 5], [4, 9, 1, 1, 2, np.inf]
+    picks = [pick_relays(np.array([direct, relay]), slots).astype(int).tolist() for slots in (0, 1, 2, 3, 9)]
+    assert picks[:2] == [[0] * 6, [0, 1, 0, 0, 0, 0]]
+    assert picks[2] in ([0, 1, 1, 0, 0, 0], [0, 1, 0, 1, 0, 0])
+    assert picks[3:] == [[0, 1, 1, 1, 0, 0], [1, 1, 1, 1, 0, 0]]
