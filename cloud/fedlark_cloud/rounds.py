@@ -8,15 +8,16 @@ import numpy as np
 from pydantic import BaseModel
 
 from fedlark_cloud.account import Account, Tally
-from fedlark_cloud.asking import Answers, NoFacts, Question, ask_once, leave_out, require_enough
-from fedlark_cloud.checks import oversized
+from fedlark_cloud.asking import Answer, Answers, NoFacts, Question, ask_once, leave_out, require_enough
+from fedlark_cloud.checks import check_tensors, oversized
 from fedlark_cloud.scheduling import Clock, Schedule
-from fedlark_cloud.workload import Workload
+from fedlark_cloud.workload import Workload, quantizer_for
 from fedlark_core.arrays import Float32s
 from fedlark_core.config.model import Recipe
 from fedlark_core.radio.energy import charge
 from fedlark_core.results import RoundChannel, RoundPlan, RoundRecord
 from fedlark_core.tasks.basic import Train
+from fedlark_core.tasks.packed import TrainPacked
 from fedlark_core.trained_model import TrainedModel
 
 F = TypeVar("F", bound=BaseModel)
@@ -58,6 +59,10 @@ class Round:
         """From 1, within the stage."""
         return self.clock.rounds_done + 1
 
+    def spend_steps(self, count: int) -> None:
+        """Sets aside some of each node's planned steps for other passes over its rows than training."""
+        self.steps = {node: max(steps - count, 0) for node, steps in self.steps.items()}
+
     def ask(
         self, question: Question[F], sift: Callable[[Answers[F]], Mapping[str, str]] | None = None
     ) -> Answers[F]:
@@ -67,7 +72,7 @@ class Round:
         """
         session, plan = self.account.session, self.schedule.plan
         session.say("training" if any(self.steps.values()) else "uploading", len(self.steps))
-        settings = {node: plan.setting(self._index[node]) for node in self.steps}
+        settings = {node: replace(plan.setting(self._index[node]), steps=n) for node, n in self.steps.items()}
         answers = ask_once(session, question, self.stage, self.number, list(settings), settings)
         if answers.lacks_quorum(session.config.faults.quorum) and self._is_outage(answers):
             raise RoundLostError
@@ -75,7 +80,7 @@ class Round:
             answer.node: f"it claims {answer.rows:,} rows of work, far beyond its plan"
             for answer in answers
             if answer.rows
-            > _ROWS_SLACK * (self.steps[answer.node] + 1) * self.workload.step_rows[answer.node]
+            > _ROWS_SLACK * (plan.steps[self._index[answer.node]] + 1) * self.workload.step_rows[answer.node]
         }
         for node, reason in {**rejected, **(sift(answers) if sift else {})}.items():
             leave_out(session, answers, node, "rejected", reason)
@@ -110,6 +115,8 @@ class Round:
             own_tensors={node: {"correction": value} for node, value in (corrections or {}).items()},
             layout={"monitor": (_FLOAT32, (2,))} if monitor else {},
         )
+        if bits := self.workload.update_bits:
+            question = _packed(question, model, bits)
         answers = self.updates(question, model)
         if monitor and answers:
             loss, accuracy = np.mean([answer.tensors["monitor"] for answer in answers], axis=0)
@@ -125,6 +132,7 @@ class Round:
         energies_j, times_s = charge(schedule.links, plan, cycles, bits)
         energy_j, time_s, uplink_bytes = float(energies_j.sum()), float(times_s.max()), int(self._bytes.sum())
         clock.elapsed_s += time_s
+        clock.last_round_s, clock.uav_m = time_s, plan.uav_m
         clock.progress_left -= 1 - plan.eta
         clock.rounds_done += 1
         clock.last_rounds_left = plan.rounds_left
@@ -164,6 +172,18 @@ class Round:
         for node, (_, reason) in answers.left_out.items():
             self._dropped[node] = reason
             del self.steps[node]
+
+
+def _packed(question: Question[F], model: TrainedModel, bits: float) -> Question[F]:
+    """The same `Train`, with updates that travel packed. Each is unpacked and checked as it arrives."""
+    quantizer = quantizer_for(model, bits)
+
+    def unpack(answer: Answer[F]) -> None:
+        answer.tensors["update"] = update = quantizer.unpack(answer.tensors["update"])
+        check_tensors({"update": update}, {"update": (_FLOAT32, model.weights.shape)})
+
+    layout = {**question.layout, "update": (np.dtype(np.uint8), (None,))}
+    return replace(question, task=TrainPacked(**dict(question.task), bits=bits), layout=layout, check=unpack)
 
 
 def _norm(values: Float32s) -> float:

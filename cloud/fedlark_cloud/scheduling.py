@@ -11,7 +11,7 @@ from fedlark_cloud.account import Account
 from fedlark_cloud.asking import Answers, Question, ask_until_quorum, require_enough
 from fedlark_cloud.workload import Workload
 from fedlark_core.errors import FedlarkError
-from fedlark_core.planning import Links, Plan, PlanRequest
+from fedlark_core.planning import Links, Placement, Plan, PlanRequest
 from fedlark_core.radio.csi import Csi
 from fedlark_core.seeds import generator_for
 from fedlark_core.tasks.basic import ChannelReport, ReportChannel
@@ -34,6 +34,9 @@ class Clock(BaseModel):
     elapsed_s: float = 0
     rounds_done: int = 0
     last_rounds_left: int | None = None
+    last_round_s: float = 0
+    uav_m: tuple[float, float, float] | None = None
+    """Where a plan has moved the UAV."""
 
     @property
     def remaining_s(self) -> float:
@@ -61,10 +64,11 @@ def schedule(account: Account, stage: str, workload: Workload, clock: Clock) -> 
         nodes, links = _participants(account, stage, workload, clock, reports)
         if nodes:
             started_s = time.perf_counter()
-            plan = _plan(account, workload, clock, nodes, links)
+            plan = _plan(account, workload, clock, nodes, links, reports)
             if plan.served.any():
                 return Schedule(nodes, links, plan, reports, time.perf_counter() - started_s)
         clock.elapsed_s += _IDLE_SHARE * clock.budget_s
+        workload = replace(workload, stops_moving=False)  # or an outage would never end
         session.stop.wait(_IDLE_PAUSE_S)
     raise FedlarkError(f"no node has had a usable channel for {clock.elapsed_s:.3g} s of modelled time")
 
@@ -72,7 +76,8 @@ def schedule(account: Account, stage: str, workload: Workload, clock: Clock) -> 
 def _read_channels(account: Account, stage: str, workload: Workload, clock: Clock) -> Answers[ChannelReport]:
     session = account.session
     session.say("reading channels", len(workload.step_rows))
-    question = Question(ReportChannel(time_s=clock.start_s + clock.elapsed_s), ChannelReport)
+    moved_s = min(clock.elapsed_s, clock.budget_s) if workload.stops_moving else clock.elapsed_s
+    question = Question(ReportChannel(time_s=clock.start_s + moved_s), ChannelReport)
     reports = ask_until_quorum(session, question, stage, clock.rounds_done + 1, sorted(workload.step_rows))
     require_enough(session, reports, set())
     return reports
@@ -99,7 +104,14 @@ def _participants(
     )
 
 
-def _plan(account: Account, workload: Workload, clock: Clock, nodes: list[str], links: Links) -> Plan:
+def _plan(
+    account: Account,
+    workload: Workload,
+    clock: Clock,
+    nodes: list[str],
+    links: Links,
+    reports: Answers[ChannelReport],
+) -> Plan:
     session = account.session
     planning = workload.planning or session.config.planning
     request = PlanRequest(
@@ -111,7 +123,16 @@ def _plan(account: Account, workload: Workload, clock: Clock, nodes: list[str], 
         rounds_left=None if workload.rounds is None else workload.rounds - clock.rounds_done,
         steps=None if workload.steps is None else np.array([workload.steps[node] for node in nodes]),
         previous_rounds=clock.last_rounds_left,
+        share_band=workload.share_band,
     )
+    if workload.uav_speed_m_s:
+        placement = Placement(
+            np.array([reports.good[node].facts.position_m or (np.nan, np.nan) for node in nodes]),
+            session.config.radio.uav_position_m,
+            reach_m=workload.uav_speed_m_s * clock.last_round_s,
+            from_m=clock.uav_m and clock.uav_m[:2],
+        )
+        request = replace(request, placement=placement)
 
     def solve(remaining_s: float) -> Plan:
         return session.patiently(

@@ -4,9 +4,15 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from fedlark_cloud.session import Session
+from fedlark_core import codec
+from fedlark_core.arrays import Tensors
+from fedlark_core.compression import Quantizer
 from fedlark_core.config.model import Recipe
 from fedlark_core.config.radio import PlanningConfig, RadioConfig
+from fedlark_core.trained_model import TrainedModel
 
 SCORE_BYTES = 160
 """The most that a Score takes as JSON."""
@@ -29,6 +35,14 @@ class Workload:
     """In place of the run's own."""
     radio: RadioConfig | None = None
     """In place of the run's own, for planning and charging."""
+    update_bits: float | None = None
+    """Bits a weight to which `Round.train` has updates packed. Unset, they are plain floats."""
+    stops_moving: bool = False
+    """Past the deadline, channels are read as they were at it."""
+    share_band: bool = False
+    """Let the optimizer divide the nodes' bands among them by need."""
+    uav_speed_m_s: float = 0
+    """Above 0, the optimizer moves the UAV between rounds."""
 
 
 def federated(session: Session, recipe: Recipe, upload_bytes: int) -> Workload:
@@ -36,7 +50,24 @@ def federated(session: Session, recipe: Recipe, upload_bytes: int) -> Workload:
     config = session.config
     epochs = config.local_epochs
     steps = None if epochs is None else {node: epochs * n for node, n in epoch_steps(session, recipe).items()}
-    return Workload(upload_bytes, step_rows(session, recipe), config.rounds, steps, config.participation)
+    rows = step_rows(session, recipe)
+    return Workload(
+        upload_bytes, rows, config.rounds, steps, config.participation, update_bits=config.update_bits
+    )
+
+
+def train_bytes(model: TrainedModel, update_bits: float | None, monitor: bool) -> int:
+    """The most that a node sends in `Round.train`."""
+    upload: Tensors = {"update": model.weights}
+    if update_bits:
+        upload["update"] = np.zeros(quantizer_for(model, update_bits).most_bytes, np.uint8)
+    if monitor:
+        upload["monitor"] = np.zeros(2, np.float32)
+    return len(codec.encode(upload))
+
+
+def quantizer_for(model: TrainedModel, bits: float) -> Quantizer:
+    return Quantizer(len(model.weights), model.blueprint.architecture.parameter_count, bits)
 
 
 def alone(session: Session, deadline_share: float = 1.0) -> Workload:

@@ -6,6 +6,7 @@ from fedlark_core.config.run import RunConfig
 from fedlark_core.errors import FedlarkError
 from fedlark_core.messages import OWN_DATASET
 from fedlark_edge.data.datasets import BUILT_IN, Dataset, Source, open_dataset
+from fedlark_edge.data.vehicles import open_vehicles
 
 
 class Catalog:
@@ -20,4 +21,5 @@ class Catalog:
     def open(self, name: str, config: RunConfig) -> Dataset:
         if name not in self._sources:
             raise FedlarkError(f"no dataset is named {name!r}: this agent has {', '.join(self._sources)}")
-        return open_dataset(self._sources[name], config.data, config.seed)
+        opener = open_vehicles if config.study == "vehicles" else open_dataset
+        return opener(self._sources[name], config.data, config.seed)

@@ -9,6 +9,7 @@ from fedlark_core.config.model import ModelSpec, Recipe, TeacherConfig
 from fedlark_core.config.privacy import PrivacyConfig
 from fedlark_core.config.radio import PlanningConfig, RadioConfig
 from fedlark_core.config.section import Section
+from fedlark_core.config.vehicles import VehiclesConfig
 
 MethodName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,39}$")]
 
@@ -73,6 +74,8 @@ class RunConfig(Section):
     """Modelled time for each method. Unset: 20 s, or three times the shortest feasible if that is longer."""
     payload_bits: float | None = Field(default=None, ge=1, le=1e12)
     """Plan and charge every upload as this many bits, in place of the bytes really serialized."""
+    update_bits: float | None = Field(default=None, ge=0.1, le=8)
+    """Compress plain model updates to this many bits a weight, with error feedback. Unset, they take 32."""
     scaling: Literal["robust", "standard"] = "robust"
     """How numeric columns are scaled: `robust` tames heavy tails, `standard` uses mean and deviation."""
     monitor: bool = True
@@ -89,6 +92,7 @@ class RunConfig(Section):
     planning: PlanningConfig = PlanningConfig(progress=12, steps_per_halving=12, cycles_per_row=5e4)
     radio: RadioConfig = RadioConfig()
     faults: FaultConfig = FaultConfig()
+    vehicles: VehiclesConfig = VehiclesConfig()
 
     @field_validator("methods")
     @classmethod

@@ -5,13 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from fedlark_core.arrays import Float32s, Tensors
+from fedlark_core.compression import Quantizer
 from fedlark_core.messages import Reply
 from fedlark_core.tasks.basic import Train
+from fedlark_core.tasks.packed import TrainPacked
 from fedlark_core.training.trainer import Job, Trained
+from fedlark_edge.error_feedback import pack_with_feedback
 from fedlark_edge.scoring import log_loss, softmax
 from fedlark_edge.work import Node, SkipError, Work, handles
 
 
+@handles(TrainPacked)
 @handles(Train)
 def train(work: Work[Train]) -> Iterator[Reply]:
     task, weights = work.task, work.tensors["weights"]
@@ -24,6 +28,9 @@ def train(work: Work[Train]) -> Iterator[Reply]:
 
     def answer(node: Node, trained: Trained) -> Reply:
         upload: Tensors = {"update": trained.weights - weights}
+        if isinstance(task, TrainPacked):
+            quantizer = Quantizer(len(weights), task.blueprint.architecture.parameter_count, task.bits)
+            upload["update"] = pack_with_feedback(work, node, quantizer, upload["update"])
         if task.monitor:
             upload["monitor"] = _monitor(work, node)
         return node.reply(upload, rows=trained.rows)
