@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fedlark.api import run as run
     from fedlark.planning import plan as plan
+    from fedlark.predictor import Predictor as Predictor
     from fedlark.run_folder import RunResult as RunResult
     from fedlark.run_folder import load as load
     from fedlark.sweeps import sweep as sweep
@@ -27,6 +28,7 @@ _HOMES = {
     "FedlarkError": "fedlark_core.errors",
     "Job": "fedlark_cloud.job",
     "Outcome": "fedlark_cloud.job",
+    "Predictor": "fedlark.predictor",
     "RunResult": "fedlark.run_folder",
     "Setting": "fedlark_core.radio.csi",
     "aggregate": "fedlark_cloud.aggregation",

@@ -20,6 +20,8 @@ from fedlark_core.results import Result, RoundRecord
 if TYPE_CHECKING:
     import pandas as pd
 
+    from fedlark.predictor import Predictor
+
 STORE, STATE, LOCK = "run.sqlite", "state", "run.lock"
 RESULT, ROUNDS, REPORT = "result.json", "rounds.jsonl", "report.html"
 FIGURES = (
@@ -42,6 +44,12 @@ class RunResult(Result):
     def round_records(self) -> list[RoundRecord]:
         with (self.folder / ROUNDS).open("rb") as lines:
             return [RoundRecord.model_validate_json(line) for line in lines]
+
+    def predictor(self, node: str | None = None, method: str | None = None) -> "Predictor":
+        """A node's model, or the global one, as `Predictor.load` chooses it."""
+        from fedlark.predictor import Predictor
+
+        return Predictor.load(self.folder, node, method)
 
     def table(self) -> "pd.DataFrame":
         """A row for each method, with the figures that any of them has."""

@@ -12,6 +12,7 @@ MAX_NODES = 100_000
 MAX_CLASSES = 1_000
 MAX_COLUMNS = 10_000
 MAX_SIMULATED_ROWS = 250_000_000
+TRUTH_VALUES = {"true": "1", "false": "0"}
 
 
 def fold(text: str) -> str:
@@ -27,7 +28,7 @@ def category_name(text: str) -> str:
     """Folded, and with one spelling for a category that looks like a number: 05 and 5.0 are 5."""
     text = fold(text)
     number = re.fullmatch(r"(-?)0*([0-9]+)(?:(\.[0-9]*[1-9])0*|\.0+)?", text)
-    return "".join(number.groups("")) if number else {"true": "1", "false": "0"}.get(text, text)
+    return "".join(number.groups("")) if number else TRUTH_VALUES.get(text, text)
 
 
 def _as_text(value: object) -> object:

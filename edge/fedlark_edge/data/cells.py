@@ -90,6 +90,20 @@ def _number(text: str, mark: str) -> float:
     return value / 100 if unit == "%" else value
 
 
+def number(cell: object, column: str) -> float:
+    """One cell of a numeric column, on its own."""
+    if isinstance(cell, np.integer | np.floating):
+        return float(cell)
+    text = plain(cell)
+    if (
+        text not in MISSING
+        and text not in _WORDS
+        and (not marks_that_read(text) or ("," in text and not shown_mark([text])))
+    ):
+        raise FedlarkError(f"{str(cell)[:60]!r} in column {column!r} is not clearly a number")
+    return _number(text, ".")
+
+
 def source_of(frame: pd.DataFrame) -> str:
     return str(frame.attrs.get("source", "the table"))
 

@@ -201,7 +201,7 @@ def open_dataset(source: Source, config: DataConfig, seed: int) -> Dataset:
     def tidy(frame: object, name: str) -> pd.DataFrame:
         if not isinstance(frame, pd.DataFrame):
             raise FedlarkError(f"{name} is a {type(frame).__name__}, not a path, a name or a DataFrame")
-        return cells.tidy(frame, name, config.decimal, {config.node})
+        return cells.tidy(frame, name, config.decimal, {config.node, *config.categories})
 
     if not isinstance(source, Mapping):
         return _one_table(tidy(source, "the data"), "node", config, seed)

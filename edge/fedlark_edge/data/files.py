@@ -98,7 +98,7 @@ def _npz_frame(path: Path, label: str) -> pd.DataFrame:
 def read_frame(path: Path, config: DataConfig, text: Collection[str] = ()) -> pd.DataFrame:
     """A table file of any format, as a tidy frame."""
     suffix = path.suffix.lower()
-    text = {config.node, *text}  # 007 is not node 7.
+    text = {config.node, *config.categories, *text}  # 007 is not node 7.
     if suffix in _WORKBOOKS:
         raise _workbook_error(path)
     if suffix not in (*_PARQUET, ".npz"):

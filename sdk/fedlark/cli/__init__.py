@@ -7,6 +7,7 @@ import typer
 
 from fedlark.cli import data
 from fedlark.cli.plan import plan
+from fedlark.cli.predict import export, predict
 from fedlark.cli.run import run
 from fedlark_core.errors import FedlarkError
 
@@ -15,6 +16,8 @@ app = typer.Typer(
 )
 app.command()(run)
 app.command()(plan)
+app.command()(predict)
+app.command()(export)
 app.add_typer(data.app, name="data")
 
 

@@ -1,0 +1,75 @@
+"""`fedlark export` and `fedlark predict`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+Source = Annotated[
+    Path, typer.Argument(help="A run's folder, an edge's state folder, or an exported .safetensors file.")
+]
+Node = Annotated[str | None, typer.Option(help="Use this node's model. Without it: a run's global model.")]
+Method = Annotated[str | None, typer.Option(help="By default personal, then fedavg, then the only one.")]
+Dataset = Annotated[str | None, typer.Option(help="In a state folder, if several datasets have that node.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an existing file.")]
+Plugins = Annotated[
+    list[str] | None,
+    typer.Option("--plugin", metavar="MODULE|FILE.py", help="Registers your own model."),
+]
+
+
+def export(
+    source: Source,
+    out: Annotated[Path, typer.Option(help="NAME.safetensors or NAME.onnx; a bare NAME writes both.")] = Path(
+        "model"
+    ),
+    node: Node = None,
+    method: Method = None,
+    dataset: Dataset = None,
+    overwrite: Overwrite = False,
+    plugins: Plugins = None,
+) -> None:
+    """Write a model with its preprocessing, as safetensors and ONNX."""
+    from fedlark.plugins import load_plugins
+    from fedlark.predictor import Predictor
+
+    load_plugins(plugins or ())
+    predictor = Predictor.load(source, node, method, dataset)
+    paths = predictor.export(out, overwrite)
+    typer.echo(f"Wrote {predictor.origin} to {' and '.join(map(str, paths))}")
+
+
+def predict(
+    source: Source,
+    rows: Annotated[
+        Path, typer.Argument(help="A table with the model's columns, in any format that `run` reads.")
+    ],
+    out: Annotated[Path | None, typer.Option(help="A CSV file. By default, standard output.")] = None,
+    node: Node = None,
+    method: Method = None,
+    dataset: Dataset = None,
+    decimal: Annotated[Literal[".", ","] | None, typer.Option(help="For a file that leaves it open.")] = None,
+    overwrite: Overwrite = False,
+    plugins: Plugins = None,
+) -> None:
+    """Give each row of a table its probability of an error, or of each class, as CSV."""
+    from fedlark.plugins import load_plugins
+    from fedlark.predictor import Predictor, write_new
+    from fedlark.spreadsheet import safe_csv
+
+    load_plugins(plugins or ())
+    predictor = Predictor.load(source, node, method, dataset)
+    frame = predictor.read(rows, decimal)
+    probabilities = dict(zip(predictor.classes, predictor.frame_probabilities(frame).round(6).T, strict=True))
+    if predictor.predicts_errors:
+        frame["error_probability"] = probabilities["1"]
+    else:
+        frame = frame.assign(**{f"probability_{name}": column for name, column in probabilities.items()})
+    content = safe_csv(frame).encode()
+    if out is None:
+        sys.stdout.buffer.write(content)
+    else:
+        write_new({out: content}, overwrite)
+    dropped = frame.attrs.get("dropped", 0)
+    typer.echo(f"Predicted {len(frame):,} rows ({dropped} dropped) with {predictor.origin}", err=True)

@@ -1,0 +1,22 @@
+"""CSV that a spreadsheet opens without taking any text for a formula."""
+
+import re
+
+import pandas as pd
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+# Where ; or tab is the separator, a spreadsheet splits there whatever the quotes say.
+_FORMULA_AFTER_SEPARATOR = re.compile(r"(?<=[;\t\r\n])(?=[ \"]*[=+\-@])")
+
+
+def _defused(cell: object) -> object:
+    if not isinstance(cell, str):
+        return cell
+    return "'" * bool(_FORMULA.match(cell)) + _FORMULA_AFTER_SEPARATOR.sub("'", cell)
+
+
+def safe_csv(frame: pd.DataFrame) -> str:
+    """Text that starts like a formula gets an apostrophe before it. Numbers stay numbers."""
+    safe = frame.apply(lambda column: column.map(_defused) if column.dtype.kind == "O" else column)
+    safe.columns = pd.Index([_defused(name) for name in frame.columns])
+    return safe.to_csv(index=False, float_format="%.15g", lineterminator="\n")
