@@ -36,14 +36,8 @@ class Links:
         payload_bits: ArrayLike,
         cycles_per_step: ArrayLike,
     ) -> "Links":
-        """A missing or stale report gives its node no route, and a route in outage is no route."""
-        gains = np.array(
-            [
-                (csi.gain_bs, csi.gain_uav) if csi and csi.age_s <= radio.max_csi_age_s else (0.0, 0.0)
-                for csi in reports
-            ],
-            dtype=np.float64,
-        ).reshape(-1, 2)
+        """A missing report gives its node no route, and a route in outage is no route."""
+        gains = np.reshape([(csi.gain_bs, csi.gain_uav) if csi else (0.0, 0.0) for csi in reports], (-1, 2))
         weakest = 10 ** (radio.outage_snr_db / 10) * radio.noise_w / radio.p_max_w
         gain_bs, gain_uav = np.where((gains >= weakest) & (gains <= 1), gains, 0.0).T
         each = np.ones(len(reports))

@@ -5,6 +5,9 @@ sets is not convex, but the relay pick on tangents is concave, so its values at 
 the whole interval from below. The search runs on the surplus n - a, which keeps its digits as eta nears 0.
 """
 
+import math
+from collections import deque
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +20,8 @@ from fedlark_optimizer.window import eta_window
 
 RELATIVE_GAP = 1e-10
 NARROWEST = 1e-12
-# Where a warm start looks first, in ln(surplus) from the last round's answer.
-WARM_OFFSETS = np.array([-1.0, -0.15, 0.0, 0.15, 1.0])
+# A count that rounding error has pushed just past a whole number is still that number.
+ROUNDING = 1e-9
 # An interval is cut at its estimated minimum and this share of its width to either side.
 CUT_OFFSETS = np.array([-1 / 32, 0.0, 1 / 32])
 
@@ -42,14 +45,44 @@ class _Tangents(NamedTuple):
     operation: Operation
 
 
-def solve_global(problem: Problem, near_rounds: float | None = None) -> Solution | None:
-    """The least-energy plan, or None if there is none. `near_rounds` only saves time."""
+class _Best(NamedTuple):
+    """The best surplus so far, and the range of those that may yet beat it."""
+
+    surplus: float
+    operation: Operation
+    usable: Bools
+    low: float = 0.0
+    high: float = math.inf
+
+
+def solve_global(problem: Problem) -> Solution | None:
+    """The least-energy plan, or None if there is none."""
+    for best in deque(_passes(problem, None), maxlen=1):
+        rounds = problem.progress + best.surplus
+        return Solution(
+            best.surplus / rounds, rounds, choose_routes(problem.routes, best.operation, best.usable)
+        )
+    return None
+
+
+def whole_rounds_below_optimum(problem: Problem, near_rounds: float | None) -> int | None:
+    """floor(n) at the optimum, which takes fewer passes than n itself. `near_rounds` only saves time."""
+    below = None
+    for best in _passes(problem, near_rounds):
+        below = math.floor(problem.progress + best.low + ROUNDING)
+        if problem.progress + best.high <= below + 1 + ROUNDING:
+            break
+    return below
+
+
+def _passes(problem: Problem, near_rounds: float | None) -> Iterator[_Best]:
+    """Narrows the search until no interval can hold a better plan. Yields nothing if none is feasible."""
     routes, slots = problem.routes, problem.routes.relay_slots
     low_eta, high_eta = eta_window(problem, routes.f_max_hz, routes.fastest_upload_s)
     domain = _Domain(*(problem.progress * eta / (1 - eta) for eta in (low_eta, high_eta)))
     first, last = float(least_worst(domain.low, slots)), -float(least_worst(-domain.high, slots))
     if first > last:
-        return None
+        return
 
     knots = _first_knots(first, last, (near_rounds or 0) - problem.progress, len(routes))
     split: Floats | float = 1.0
@@ -65,29 +98,30 @@ def solve_global(problem: Problem, near_rounds: float | None = None) -> Solution
         least = divmod(int(total_j.argmin()), knots.shape[1])
         if total_j[least] < best_j:
             best_j = total_j[least]
-            best = float(knots[least]), Operation(*(x[least] for x in tangents.operation)), usable[least]
+            best = _Best(
+                float(knots[least]), Operation(*(x[least] for x in tangents.operation)), usable[least]
+            )
 
         live = _lower_bounds(at, tangents, domain, slots) < best_j * (1 - RELATIVE_GAP)
         row, left = np.nonzero(live & (knots[:, 1:] > knots[:, :-1] * (1 + NARROWEST)))
-        if not len(row):
-            break
         ends = row[:, None], left[:, None] + (0, 1)
+        if best:
+            yield best._replace(
+                low=knots[ends].min(initial=best.surplus), high=knots[ends].max(initial=best.surplus)
+            )
+        if not len(row):
+            return
         slope_j = on_route(tangents.slope_j[ends], relayed[ends]).sum(axis=-1)
         knots = _cut(knots[ends], total_j[ends], slope_j)
         split = tangents.operation.split[row, left][:, None]
 
-    if best is None:
-        return None
-    surplus, operation, usable = best
-    rounds = problem.progress + surplus
-    return Solution(surplus / rounds, rounds, choose_routes(routes, operation, usable))
-
 
 def _first_knots(first: float, last: float, near: float, nodes: int) -> Floats:
-    # On a small fleet a knot costs less than another pass; on a large one it is the other way round.
     if first < near < last:
-        inner = np.clip(near * np.exp(WARM_OFFSETS), first, last)
+        # The optimum seldom moves by a whole round between rounds, so these tend to settle it in one pass.
+        inner = np.sort(np.clip([near / 2, near - 1, near, near + 1, near * 2], first, last))
     else:
+        # On a small fleet a knot costs less than another pass; on a large one it is the other way round.
         count = 15 if nodes <= 100 else 6
         inner = first * (last / first) ** (np.arange(1, count) / count)
     return np.concatenate([[first], inner, [last]])[None]

@@ -9,12 +9,9 @@ import numpy as np
 from fedlark_core.arrays import Floats
 from fedlark_core.config.radio import Solver
 from fedlark_optimizer.alternating import solve_alternating
-from fedlark_optimizer.global_search import solve_global
+from fedlark_optimizer.global_search import ROUNDING, whole_rounds_below_optimum
 from fedlark_optimizer.problem import Problem
 from fedlark_optimizer.vehicle import BATCH_VALUES, DEADLINE_SLACK, allocate
-
-# A count that rounding error has pushed just past a whole number is still that number.
-ROUNDING = 1e-9
 
 
 class Schedule(NamedTuple):
@@ -41,9 +38,12 @@ def best_schedule(problem: Problem, solver: Solver, near_rounds: float | None) -
     """
     fewest = math.floor(problem.progress) + 1
     if problem.deadline_s > 0:
-        solution = solve_global(problem, near_rounds) if solver == "global" else solve_alternating(problem)
-        if solution:
-            below = math.floor(solution.rounds)
+        if solver == "global":
+            below = whole_rounds_below_optimum(problem, near_rounds)
+        else:
+            solution = solve_alternating(problem)
+            below = math.floor(solution.rounds) if solution else None
+        if below is not None:
             neighbours = [spread_over(problem, max(rounds, fewest)) for rounds in (below, below + 1)]
             energy_j = _energies_j(problem, neighbours)
             if energy_j.min() < np.inf:

@@ -72,9 +72,8 @@ def test_the_signal_can_be_chosen(tmp_path):
 def test_a_sample_holds_through_a_gap_until_it_is_stale_and_the_replay_loops(tmp_path):
     channel = source(tmp_path, "t,gain_bs,x_m,y_m\n130,0.3,,\n100,,,\n110,0.1,5,6\n120,-,,\n")
     reports = [one(channel, time_s) for time_s in (5, 10, 20, 21, 30, 52)]
-    held = [Csi(0.1, 0, (5, 6), age_s) for age_s in (0, 10, 11, 2)]
-    assert reports == [None, *held[:3], Csi(0.3), held[3]]
-    assert Links.from_csi(reports, RADIO, 1, 1).gain_bs.tolist() == [0, 0.1, 0.1, 0, 0.3, 0.1]
+    held = [Csi(0.1, 0, (5, 6), age_s) for age_s in (0, 10, 2)]
+    assert reports == [None, *held[:2], None, Csi(0.3), held[2]]
 
 
 def test_nodes_take_the_track_of_their_name_or_else_one_fixed_by_the_seed(tmp_path):
@@ -156,7 +155,7 @@ def test_bad_sumo_output_is_refused(tmp_path, text, cause):
         source(tmp_path, text, "fcd.xml")
 
 
-def test_a_live_radio_that_does_not_answer_is_missing_for_that_round(caplog):
+def test_a_live_radio_that_is_stale_or_does_not_answer_is_missing_for_that_round(caplog):
     def measure(node, time_s):
         if node == "down":
             raise TimeoutError("no answer")
@@ -164,6 +163,7 @@ def test_a_live_radio_that_does_not_answer_is_missing_for_that_round(caplog):
 
     channel = open_channel(measure)
     assert channel.read(["up", "down", "idle"], 2.0, RADIO, 0) == [Csi(0.5, age_s=2), None, None]
+    assert one(channel, 10.5, "up") is None
     assert "'down'" in caplog.text and not channel.simulated
 
 

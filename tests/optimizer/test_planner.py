@@ -118,8 +118,8 @@ def test_an_upload_alone_spreads_over_the_whole_round():
 @pytest.mark.filterwarnings("error")
 def test_nodes_without_a_route_sit_out_and_the_rest_are_planned_as_if_alone():
     radio = RadioConfig(relay_slots=1)
-    good, stale, outage = Csi(1e-12, 1e-11), Csi(1e-12, 1e-11, age_s=11), Csi(1e-15, 1e-15)
-    reports = [None, good, stale, Csi(0, 1e-12), outage, Csi(0, 2e-12), Csi(math.nan, math.inf)]
+    good, deaf, outage = Csi(1e-12, 1e-11), Csi(0, 0), Csi(1e-15, 1e-15)
+    reports = [None, good, deaf, Csi(0, 1e-12), outage, Csi(0, 2e-12), Csi(math.nan, math.inf)]
     links = Links.from_csi(reports, radio, 3e5, 1e6)
     plan = plan_for(replace(ROAD, links=links))
     alone = plan_for(replace(ROAD, links=Links.from_csi([good, reports[5]], radio, 3e5, 1e6)))

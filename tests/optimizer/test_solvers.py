@@ -11,7 +11,7 @@ from fedlark_core.planning import Links
 from fedlark_optimizer import vehicle
 from fedlark_optimizer.alternating import dinkelbach_eta, solve_alternating
 from fedlark_optimizer.deadline import shortest_deadline_s
-from fedlark_optimizer.global_search import solve_global
+from fedlark_optimizer.global_search import solve_global, whole_rounds_below_optimum
 from fedlark_optimizer.problem import Problem
 from fedlark_optimizer.routes import Routes, pick_relays
 from fedlark_optimizer.window import eta_window
@@ -66,8 +66,8 @@ def test_both_methods_meet_every_constraint_and_the_global_one_is_never_worse(se
         assert relayed.sum() <= links.relay_slots
         assert solution.energy_j == pytest.approx(solution.rounds * energy_j.sum(), rel=1e-9)
     assert baseline is None or best.energy_j <= baseline.energy_j * (1 + 1e-9)
-    for guess in (0.5, 1.0, 3.0):
-        assert solve_global(problem, best.rounds * guess).energy_j == pytest.approx(best.energy_j, rel=1e-9)
+    for guess in (None, round(best.rounds), best.rounds / 2, best.rounds * 3):
+        assert whole_rounds_below_optimum(problem, guess) == math.floor(best.rounds)
 
 
 @pytest.mark.parametrize("seed", range(40))

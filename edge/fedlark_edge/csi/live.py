@@ -20,7 +20,8 @@ class LiveRadio:
     simulated: bool = False
 
     def read(self, nodes: Sequence[str], time_s: float, radio: RadioConfig, seed: int) -> list[Csi | None]:
-        return [self._read_one(node, time_s) for node in nodes]
+        reports = (self._read_one(node, time_s) for node in nodes)
+        return [csi if csi and csi.age_s <= radio.max_csi_age_s else None for csi in reports]
 
     def _read_one(self, node: str, time_s: float) -> Csi | None:
         try:

@@ -33,9 +33,10 @@ class Recording:
         filled = [index for index in range(len(names)) if self._bounds[index] < self._bounds[index + 1]]
         self._on_offer = sorted(filled, key=lambda index: fold(names[index]))
 
-    def latest(self, nodes: Sequence[str], time_s: float, seed: int) -> list[Sample | None]:
-        """Each node's latest sample, or None before its track's first."""
-        return [self._sample(*self._cue(node, time_s, seed)) for node in nodes]
+    def latest(self, nodes: Sequence[str], time_s: float, max_age_s: float, seed: int) -> list[Sample | None]:
+        """Each node's latest sample, or None if it has none that is recent enough."""
+        samples = (self._sample(*self._cue(node, time_s, seed)) for node in nodes)
+        return [sample if sample and sample.age_s <= max_age_s else None for sample in samples]
 
     def _cue(self, node: str, time_s: float, seed: int) -> tuple[int, float]:
         track = self._by_name.get(fold(node), 0 if len(self._length_s) == 1 else None)

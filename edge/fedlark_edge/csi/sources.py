@@ -17,7 +17,7 @@ class ChannelSource(Protocol):
         """False if its positions are real, and so leave the node only when the operator opts in."""
 
     def read(self, nodes: Sequence[str], time_s: float, radio: RadioConfig, seed: int) -> list[Csi | None]:
-        """Each node's channel at the run's modelled time, or None where it is missing."""
+        """Each node's channel at the run's modelled time, or None where it is missing or stale."""
 
 
 def open_channel(spec: str | Path | Measure | None) -> ChannelSource:

@@ -40,7 +40,7 @@ class FloatingCars:
         self._recording = Recording(list(tracks), table[:, 0].astype(np.int64), time_s, lengths_s)
 
     def read(self, nodes: Sequence[str], time_s: float, radio: RadioConfig, seed: int) -> list[Csi | None]:
-        samples = self._recording.latest(nodes, time_s, seed)
+        samples = self._recording.latest(nodes, time_s, radio.max_csi_age_s, seed)
         positions_m = self._positions_m[[sample.row if sample else 0 for sample in samples]]
         reports = modelled_csi(nodes, positions_m, time_s, radio, seed)
         return [

@@ -68,7 +68,7 @@ class Trace:
         if signal not in self._replays:
             self._replays[signal] = self._replay(signal)
         recording, values, positions_m = self._replays[signal]
-        samples = recording.latest(nodes, time_s, seed)
+        samples = recording.latest(nodes, time_s, radio.max_csi_age_s, seed)
         rows = [sample.row if sample else 0 for sample in samples]
         gains, places_m = _gains(signal, values[rows], radio).tolist(), positions_m[rows].tolist()
         return [
@@ -140,7 +140,7 @@ def _times_s(frame: pd.DataFrame, path: Path) -> Floats:
     times_s: Floats = cells.numbers(frame, column)
     if (wrong := ~(np.abs(times_s) < LATEST_TIME_S)).any():
         raise cells.cell_error(frame, column, wrong, "is not a time in seconds")
-    return times_s - times_s.min()
+    return times_s - float(times_s.min())
 
 
 def _tracks(frame: pd.DataFrame, path: Path) -> tuple[list[str], Ints]:

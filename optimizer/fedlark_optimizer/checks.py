@@ -1,0 +1,29 @@
+"""Refuses a request that is outside the limits, before any work is spent on it."""
+
+from typing import get_args
+
+import numpy as np
+
+from fedlark_core.config.radio import Solver
+from fedlark_core.errors import FedlarkError
+from fedlark_core.planning import PlanRequest
+from fedlark_core.radio.limits import MAX_NODES, RANGES
+
+
+def check_request(request: PlanRequest) -> None:
+    nodes, placement = len(request.links.gain_bs), request.placement
+    if not 1 <= nodes <= MAX_NODES:
+        raise FedlarkError(f"a plan is for 1 to {MAX_NODES:,} nodes, not {nodes:,}")
+    if request.solver not in get_args(Solver):
+        raise FedlarkError(f"solver must be one of {', '.join(get_args(Solver))}")
+    fields = vars(request.links) | vars(request) | (vars(placement) if placement else {})
+    for name, value in fields.items():
+        if isinstance(value, np.ndarray) and len(value) != nodes:
+            raise FedlarkError(f"{name} has {len(value):,} values for {nodes:,} nodes")
+        if name in RANGES and value is not None:
+            low, high = RANGES[name]
+            values = np.ravel(value)
+            if len(outside := values[~((low <= values) & (values <= high))]):
+                raise FedlarkError(f"{name} = {outside[0]:g} is outside its range, {low:g} to {high:g}")
+    if placement and (placement.uav_m[2] < 1 or (np.abs(placement.positions_m) > RANGES["uav_m"][1]).any()):
+        raise FedlarkError(f"the UAV flies at 1 m or more, and positions are within {RANGES['uav_m'][1]:g} m")
