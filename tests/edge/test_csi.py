@@ -50,7 +50,7 @@ def test_the_mobility_model_is_simulated_and_fades_only_when_asked():
         ("time_s,snr_db,snr_uav_db\n0,10,20\n", (4e-13, 4e-12)),
         ("t,rsrp_dbm,snr_db\n0,-95,10\n", (1e-11, 0)),
         ("t,rsrp_dbm,snr_db\n0,,10\n", (4e-13, 0)),
-        ("\ufeffDrive 7\r\n\r\nTime;RSRP_dBm\r\n0,5;-95,0\r\n1,5;-96,5\r\n", (1e-11, 0)),
+        ("\ufeffDrive 7\r\n\r\nTime (s);RSRP [dBm]\r\n0,5;-95,0\r\n1,5;-96,5\r\n", (1e-11, 0)),
     ],
 )
 def test_a_trace_gives_linear_gains(tmp_path, text, gains):
@@ -95,6 +95,7 @@ def test_nodes_take_the_track_of_their_name_or_else_one_fixed_by_the_seed(tmp_pa
         ("", "has no rows"),
         ("t,cqi\n0,7\n", "needs one of the columns gain_bs, rsrp_dbm, snr_db"),
         ("when,snr_db\n0,7\n", "no column of times"),
+        ("car,t,snr_db\na,0,7\nb,0,9\na,1,7\nb,1,8\n", "lack a column named node"),
         ("t,snr_db\n0,\n", "holds no measurement"),
         ("t,gain_bs\n0,1e-9\n1,-110\n", "line 3: '-110.0' in column 'gain_bs' is not a linear power gain"),
         ("t,rsrp_dbm\n0,45\n", "is not an RSRP in dBm"),

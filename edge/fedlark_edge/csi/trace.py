@@ -1,5 +1,6 @@
 """Channel state replayed from tables of measured gains, RSRP or SNR."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -106,6 +107,8 @@ def _gains(signal: str, values: Floats, radio: RadioConfig) -> Floats:
 
 def _read(path: Path) -> _Table:
     frame = read_frame(path, DataConfig())
+    words = (re.findall(r"\w+", name) or [name] for name in frame.columns)  # "RSRP (dBm)" is rsrp_dbm
+    frame.columns = pd.Index(cells.column_names(map("_".join, words), str(path)))
     present = {name: signal for name, signal in SIGNALS.items() if set(signal.columns) & set(frame.columns)}
     if frame.empty:
         raise FedlarkError(f"{path} has no rows")
@@ -114,7 +117,11 @@ def _read(path: Path) -> _Table:
         raise FedlarkError(f"{path} is not a channel trace: it needs one of the columns {wanted}")
     signals = {name: _signal_values(frame, signal) for name, signal in present.items()}
     measured = {name: values for name, values in signals.items() if not np.isnan(values).all()}
-    return _Table(*_tracks(frame, path), _times_s(frame, path), measured, _pair(frame, POSITION_COLUMNS))
+    (names, track), times_s = _tracks(frame, path), _times_s(frame, path)
+    # A logger repeats a time now and then, and its last row counts. Many repeats are several radios' rows.
+    if 3 * pd.MultiIndex.from_arrays([track, times_s]).duplicated().sum() >= len(frame):
+        raise FedlarkError(f"{path} has many rows that share a time: does it lack a column named node?")
+    return _Table(names, track, times_s, measured, _pair(frame, POSITION_COLUMNS))
 
 
 def _pair(frame: pd.DataFrame, columns: tuple[str, str]) -> Floats:
@@ -140,7 +147,8 @@ def _times_s(frame: pd.DataFrame, path: Path) -> Floats:
     times_s: Floats = cells.numbers(frame, column)
     if (wrong := ~(np.abs(times_s) < LATEST_TIME_S)).any():
         raise cells.cell_error(frame, column, wrong, "is not a time in seconds")
-    return times_s - float(times_s.min())
+    times_s = times_s - times_s.min()
+    return times_s
 
 
 def _tracks(frame: pd.DataFrame, path: Path) -> tuple[list[str], Ints]:
