@@ -35,6 +35,6 @@ class Rows:
         """A SHA-256 of the content, which changes with any cell, label or name."""
         names = [self.columns, self.classes, sorted(self.categories.items()), self.bounds, len(self)]
         digest = hashlib.sha256(json.dumps(names).encode())
-        digest.update(np.ascontiguousarray(self.values, dtype="<f4").ravel())
-        digest.update(np.ascontiguousarray(self.labels, dtype="<i8"))
+        digest.update(np.ascontiguousarray(self.values, dtype="<f4").ravel().data)
+        digest.update(np.ascontiguousarray(self.labels, dtype="<i8").data)
         return digest.hexdigest()

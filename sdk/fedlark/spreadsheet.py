@@ -17,6 +17,9 @@ def _defused(cell: object) -> object:
 
 def safe_csv(frame: pd.DataFrame) -> str:
     """Text that starts like a formula gets an apostrophe before it. Numbers stay numbers."""
-    safe = frame.apply(lambda column: column.map(_defused) if column.dtype.kind == "O" else column)
+    safe = frame.copy(deep=False)
+    for name, column in frame.items():
+        if column.dtype.kind == "O":
+            safe[name] = column.astype(object).map(_defused)
     safe.columns = pd.Index([_defused(name) for name in frame.columns])
     return safe.to_csv(index=False, float_format="%.15g", lineterminator="\n")

@@ -61,34 +61,49 @@ def _regularity(records: list[list[str]]) -> tuple[int, int]:
 
 
 def _word_count(record: list[str]) -> int:
-    return sum(any(map(str.isalpha, cell)) and not cell.strip()[0].isdigit() for cell in record)
+    texts = (cell.strip().lower() for cell in record)
+    return sum(
+        any(map(str.isalpha, text)) and not text[0].isdigit() and text not in cells.MISSING for text in texts
+    )
+
+
+def _header_record(records: list[list[str]], path: Path) -> int:
+    """The first row with the most words in it, which passes over titles and comments."""
+    width = _regularity(records)[1]
+    words = [min(_word_count(record), width) * (len(record) <= width + 1) for record in records]
+    if not any(words):
+        raise FedlarkError(f"{path} has no header: its first row must name the columns")
+    most = max(words)
+    header = words.index(most)
+    # Above a narrow table, a title can be as wordy. Then the header follows an empty row.
+    for index in range(header + 1, len(records) - 1):
+        if any(cells.is_number(cells.plain(cell)) for cell in records[index][:1]):
+            break
+        after_gap = not "".join(records[index - 1]).strip()
+        if after_gap and words[index] == most > words[index + 1] and any(records[index + 1]):
+            return index
+    # A data row can have one word more than a header whose index column has no name.
+    unnamed_index = header and words[header - 1] == most - 1 > 0 and records[header - 1][0] == ""
+    return header - 1 if unnamed_index else header
 
 
 def _layout(path: Path) -> _Layout | None:
-    """The header is the first row with the most words in it, which passes over titles and comments."""
     lines = _head(path)
     readings = {mark: list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in _SEPARATORS}
     separator = max(_SEPARATORS, key=lambda mark: _regularity(readings[mark])[0])
     records = readings[separator]
     if not any("".join(record).strip() for record in records):
         return None
-    width = _regularity(records)[1]
-    words = [_word_count(record) * (len(record) <= width + 1) for record in records]
-    if not any(words):
-        raise FedlarkError(f"{path} has no header: its first row must name the columns")
-    header = words.index(max(words))
-    # A data row can have one word more than a header whose index column has no name.
-    if header and words[header - 1] == words[header] - 1 > 0 and records[header - 1][0] == "":
-        header -= 1
+    header = _header_record(records, path)
     names = cells.column_names([records[header][0].lstrip("#"), *records[header][1:]], str(path))
     names += [""] * (max(map(len, records[header:])) - len(names))
     spaced = any(f"{separator} " in line for line in lines)
     return _Layout(separator, header, names, records[header + 1 :], spaced)
 
 
-def _decimal_mark(layout: _Layout) -> str | None:
+def _marked_numbers(layout: _Layout) -> Iterator[str]:
     marked = (cell for record in layout.sample for cell in record if "." in cell or "," in cell)
-    return cells.shown_mark(map(cells.plain, marked))
+    return filter(cells.marks_that_read, map(cells.plain, marked))
 
 
 def _name_dtype(layout: _Layout, index: int) -> str:
@@ -106,15 +121,16 @@ def _parse(path: Path, layout: _Layout, mark: str | None, text: Collection[str])
     missing: Any = (
         {index: [""] if index in dtypes else _MISSING for index in positions} if dtypes else _MISSING
     )
-    # pandas takes 1.234 for a fraction, which it is not where commas are, or may be, the decimal mark.
-    if (layout.separator, mark) in ((",", ","), (";", None)):
+    decimal = mark or ("," if layout.separator == ";" else ".")
+    # pandas would guess what 1.234 or 1,234 means here, so the cells are left to `cells.parse_numbers`.
+    if decimal == "," == layout.separator or (decimal == "," and not mark and any(_marked_numbers(layout))):
         dtypes = dict.fromkeys(positions, "str")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)
         return pd.read_csv(
             path.absolute(),
             sep=layout.separator,
-            decimal="," if mark == "," != layout.separator else ".",
+            decimal="." if layout.separator == "," else decimal,
             header=None,
             names=positions,
             skiprows=layout.header_record + 1,
@@ -131,7 +147,7 @@ def _name_columns(frame: pd.DataFrame, layout: _Layout, path: Path) -> pd.DataFr
     # A first column with no name is the index that pandas and R write.
     for index, name in enumerate(layout.names[1:], start=1):
         if not name and (line := frame[index].first_valid_index()) is not None:
-            raise FedlarkError(f"{path}, line {line}: cell {index + 1} has no column name in the header")
+            raise FedlarkError(f"{path}, line {line!s}: cell {index + 1} has no column name in the header")
     if not all(layout.names):
         frame = frame[[index for index, name in enumerate(layout.names) if name]]
     frame.columns = pd.Index([name for name in layout.names if name])
@@ -168,7 +184,7 @@ def _remark_rows(frame: pd.DataFrame) -> Any:
         return remarks
     if second.dtype.kind == "O":
         suspects = np.flatnonzero(first.astype(str).str.lower() == frame.columns[0])
-        remarks += [index for index in suspects if cells.plain(second.iloc[index]) == frame.columns[1]]
+        remarks += [int(index) for index in suspects if cells.plain(second.iloc[index]) == frame.columns[1]]
     last = first.iloc[-1]
     if cells.plain(last).rstrip(":") in _SUMMARY_WORDS and (first == last).sum() == 1:
         remarks.append(len(frame) - 1)
@@ -213,7 +229,7 @@ def read_table(path: Path, decimal: str | None = None, text: Collection[str] = (
         layout = _layout(path)
         if layout is None:
             return cells.tidy(pd.DataFrame(), str(path))
-        mark = decimal or _decimal_mark(layout)
+        mark = decimal or cells.shown_mark(_marked_numbers(layout))
         frame = _name_columns(_parse(path, layout, mark, text), layout, path)
     frame = _without(frame, _blank_rows(frame))
     remarks = _remark_rows(frame)

@@ -14,7 +14,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from fedlark_core.encoding import name_counts
 from fedlark_core.errors import FedlarkError
-from fedlark_core.rows import Rows
+from fedlark_core.rows import BINARY_CLASSES, Rows
 from fedlark_core.seeds import generator_for
 from fedlark_edge.data.datasets import Dataset, NodeRows
 
@@ -47,8 +47,10 @@ class Column:
         else:
             self.numeric_nodes.append(node)
             self.low, self.high = min(self.low, float(known.min())), max(self.high, float(known.max()))
-            rising = known[-1] > known[0] and bool((np.diff(known) >= 0).all())
-            self.rises_on += rising and (known[0] > 1e8 or len(np.unique(known)) == len(known) > 10)
+            steps = np.diff(known)
+            # In float32, a Unix time may not change from one row to the next.
+            rises = (steps >= 0).all() and steps.any() if known[0] > 1e9 else (steps > 0).all()
+            self.rises_on += len(steps) > 10 and bool(rises)
 
 
 @dataclass
@@ -103,6 +105,8 @@ def _faults(found: Inspection) -> Iterator[str]:
         yield f"too few rows to train and test on {_some(small)}"
     if len(found.classes) == 1:
         yield f"every label is {next(iter(found.classes))!r}"
+    if len(found.classes) == 2 and set(found.classes) != set(BINARY_CLASSES):
+        yield "the label is not 0 and 1: for error probabilities, name the error in data.error_value"
     filled = {node for node, sizes in found.sizes.items() if sum(sizes[:3])}
     for name, column in found.columns.items():
         if lacking := sorted(filled.difference(column.numeric_nodes, column.text_nodes, column.empty_nodes)):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedlark_core.arrays import Ints
+from fedlark_core.arrays import Floats, Ints
 from fedlark_core.config.data import DataConfig
 from fedlark_core.errors import FedlarkError
 from fedlark_core.seeds import generator_for
@@ -23,7 +23,7 @@ def group(owners: Ints, count: int, order: Ints | None = None) -> list[Ints]:
     return np.split(positions if order is None else order[positions], starts)[1:]
 
 
-def _label_skew_shares(classes: int, config: DataConfig, generator: np.random.Generator) -> np.ndarray:
+def _label_skew_shares(classes: int, config: DataConfig, generator: np.random.Generator) -> Floats:
     each = config.classes_per_node
     if not classes / config.nodes <= each <= classes:
         raise FedlarkError(
@@ -32,7 +32,8 @@ def _label_skew_shares(classes: int, config: DataConfig, generator: np.random.Ge
     held = generator.permutation(classes)[np.arange(config.nodes * each) % classes]
     shares = np.zeros((classes, config.nodes))
     shares[held, np.repeat(np.arange(config.nodes), each)] = 1
-    return shares / shares.sum(axis=1, keepdims=True)
+    shares /= shares.sum(axis=1, keepdims=True)
+    return shares
 
 
 def deal(labels: Ints, config: DataConfig, seed: int) -> Ints:

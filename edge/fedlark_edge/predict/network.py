@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -36,14 +37,15 @@ def forward_pass(model: TrainedModel) -> Callable[[Float32s], Float32s]:
     if layers is None:
         architecture = model.blueprint.architecture
         return lambda x: architecture.logits(model.weights, x)
-    zero, alpha = np.zeros(1, np.float32), np.full(1, _SELU_ALPHA, np.float32)
-    first_matrix, first_bias = layers[0]
-    later = [(matrix * np.float32(_SELU_SCALE), bias) for matrix, bias in layers[1:]]
+    # numpy is quickest on one row when operands have its shape or none.
+    zero, alpha = np.array(0, np.float32), np.array(_SELU_ALPHA, np.float32)
+    first_matrix, first_bias = layers[0][0], layers[0][1][None]
+    later = [(matrix * np.float32(_SELU_SCALE), bias[None]) for matrix, bias in layers[1:]]
 
-    def logits(x: Float32s) -> Float32s:
+    def logits(x: Any) -> Float32s:
         x = x.dot(first_matrix) + first_bias
         for matrix, bias in later:
             x = (np.maximum(x, zero) + alpha * np.expm1(np.minimum(x, zero))).dot(matrix) + bias
-        return x
+        return np.asarray(x)
 
     return logits

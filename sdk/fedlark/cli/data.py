@@ -76,7 +76,7 @@ def check(
     rows = found.classes.total()
     dropped = dataset.dropped + sum(sizes[-1] for sizes in found.sizes.values())
     simulated = " (simulated)" if dataset.simulated else ""
-    console.print(f"{len(dataset.nodes):,} nodes, {rows:,} rows{simulated}, {dropped:,} rows dropped")
+    console.print(f"Nodes: {len(dataset.nodes):,}. Rows: {rows:,}{simulated}. Dropped: {dropped:,}.")
     shares = [f"{name} ({count / rows:.1%})" for name, count in sorted(found.classes.items())]
     console.print(f"Classes: {_listed(shares)}\nDigest: {found.digest[:16]}")
     if dataset.credit:

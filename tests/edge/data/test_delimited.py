@@ -115,6 +115,12 @@ def test_a_decimal_comma_far_down_the_file_is_still_a_fraction(tmp_path, separat
     assert read_table(written(tmp_path, text))["x"].iloc[-1] == 2.5
 
 
+@pytest.mark.parametrize("title", ["Drive, Cork, March\n\n", "Exported by,Ann\nRows,2\n,\n"])
+def test_a_title_as_wordy_as_a_narrow_tables_header_is_passed_over(tmp_path, title):
+    table = read_table(written(tmp_path, title + "t,rsrp\n0,-90\n1,n/a\n2,-80\n"))
+    assert (list(table), table["t"].tolist()) == (["t", "rsrp"], [0, 1, 2])
+
+
 def test_a_cut_off_gzip_file_is_refused(tmp_path):
     with pytest.raises(FedlarkError, match="cannot read"):
         read_table(written(tmp_path, gzip.compress(CLEAN.encode())[:-12], "radio.csv.gz"))

@@ -1,0 +1,55 @@
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+
+from fedlark_edge.predict.onnx_graph import to_onnx
+from fedlark_edge.predict.predictor import Predictor
+from support.predictors import awkward_table, random_model
+
+
+def run_onnx(model, table):
+    session = onnxruntime.InferenceSession(to_onnx(model))
+    with np.errstate(over="ignore"):
+        feed = {
+            wanted.name: table[wanted.name].to_numpy(np.float32)
+            if wanted.type == "tensor(float)"
+            else table[wanted.name].fillna("").to_numpy(object)
+            for wanted in session.get_inputs()
+        }
+    return session.run(["Probabilities"], feed)[0]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"name": "softmax", "scaling": "standard"},
+        {"name": "cbsdnn"},
+        {"features": ("modulation",)},
+        {"label": "modulation", "features": ("queue_bytes",)},
+    ],
+    ids=str,
+)
+def test_onnxruntime_gives_the_predictors_answer(settings):
+    model, table = random_model(**settings), awkward_table()
+    np.testing.assert_allclose(run_onnx(model, table), Predictor(model).probabilities(table), atol=1e-5)
+
+
+def test_the_cnn_exports():
+    pixels = np.random.default_rng(0).random((5, 784))
+    table = pd.DataFrame(pixels).add_prefix("pixel").assign(error=range(5))
+    model = random_model(table, "cnn")
+    np.testing.assert_allclose(run_onnx(model, table), Predictor(model).probabilities(table), atol=1e-5)
+
+
+def test_categories_match_in_any_spelling_and_are_never_taken_for_patterns():
+    known = ["Très  élevé", "a.c", "(x|y)*", "05", "2.50", "true", "a\\b", "C#-1"]
+    model = random_model(pd.DataFrame({"kind": known, "error": 0}), "softmax", categories={"kind": known})
+    respelled = ["TRÈS\N{NO-BREAK SPACE}ÉLEVÉ", " A.C", "(X|Y)*", "5.0", "2.5", "1", "A\\B", "c#-1."]
+    unseen = ["abc", "x", "50", "2.55", "false", ""]
+    table = pd.DataFrame({"kind": known + respelled + unseen})
+    found = run_onnx(model, table)
+    np.testing.assert_allclose(found, Predictor(model).probabilities(table), atol=1e-6)
+    np.testing.assert_allclose(found[:8], found[8:16], atol=1e-6)
+    assert len(np.unique(found[:, 0].round(5))) == len(known) + 1
