@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import JsonValue
 
 from fedlark_cloud.asking import Answer, Answers, NoFacts, Question
 from fedlark_cloud.job import Job, Outcome
@@ -53,7 +52,7 @@ def check_fit(answer: Answer[NoFacts]) -> None:
         raise FedlarkError("it reported an impossible loss or accuracy")
 
 
-def conclude(job: Job, model: TrainedModel, details: dict[str, JsonValue] | None = None) -> Outcome:
+def conclude(job: Job, model: TrainedModel) -> tuple[Outcome, Fit]:
     """Scores the final model on the vehicles' training rows, their own test rows and the held-out images."""
     fits = job.ask(fit_question(model), "scoring")
     if not fits:
@@ -61,7 +60,7 @@ def conclude(job: Job, model: TrainedModel, details: dict[str, JsonValue] | None
     fit = Fit(*pooled(job, fits, "fit")[0].tolist())
     held_out = _score_held_out(job, model, sorted(fits.good))
     sharing = f"Images ran short, so {held_out.shared_images:,} of them are held by more than one vehicle."
-    return replace(
+    outcome = replace(
         job.evaluate(model),
         train_loss=fit.loss,
         test_accuracy=held_out.accuracy,
@@ -69,10 +68,10 @@ def conclude(job: Job, model: TrainedModel, details: dict[str, JsonValue] | None
             "train_accuracy": fit.accuracy,
             "train_losses": {answer.node: float(answer.tensors["fit"][0, 0]) for answer in fits},
             "held_out": held_out.model_dump(mode="json", exclude_none=True),
-            "notes": [sharing] if held_out.shared_images else [],
-            **(details or {}),
         },
+        notes=(sharing,) if held_out.shared_images else (),
     )
+    return outcome, fit
 
 
 def _score_held_out(job: Job, model: TrainedModel, nodes: list[str]) -> HeldOut:

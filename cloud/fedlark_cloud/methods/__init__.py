@@ -1,5 +1,5 @@
 """The built-in methods, one file each. Importing a module registers its method."""
 
-from fedlark_cloud.methods import fedadam, fedavg, fedprox, local, scaffold, surrogate
+from fedlark_cloud.methods import dp_fed, ensemble, fedadam, fedavg, fedprox, lean, local, scaffold, surrogate
 
-__all__ = ["fedadam", "fedavg", "fedprox", "local", "scaffold", "surrogate"]
+__all__ = ["dp_fed", "ensemble", "fedadam", "fedavg", "fedprox", "lean", "local", "scaffold", "surrogate"]

@@ -51,7 +51,8 @@ def scenario(job: Job, uses_uav: bool, replans_steps: bool) -> Outcome:
     state = {"weights": model.weights}
     for round_ in job.rounds(state, workload_at):
         state["weights"] = _surrogate_round(job, round_, model.with_weights(state["weights"]))
-    return road.conclude(job, model.with_weights(state["weights"]))
+    outcome, _ = road.conclude(job, model.with_weights(state["weights"]))
+    return outcome
 
 
 def _surrogate_round(job: Job, round_: Round, model: TrainedModel) -> Float32s:

@@ -8,7 +8,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "frames": {},
     "vehicles": {
         "study": "vehicles",
-        "methods": ["bs-fixedi", "bs-dyni", "bs-uav-fixedi", "bs-uav-dyni"],
+        "methods": ["bs-fixedi", "bs-dyni", "bs-uav-fixedi", "bs-uav-dyni", "lean"],
         "deadline_s": 40,
         "monitor": False,
         "data": {"nodes": 10, "classes_per_node": 3},

@@ -9,7 +9,7 @@ from fedlark_core.config.model import ModelSpec, Recipe, TeacherConfig
 from fedlark_core.config.privacy import PrivacyConfig
 from fedlark_core.config.radio import PlanningConfig, RadioConfig
 from fedlark_core.config.section import Section
-from fedlark_core.config.vehicles import VehiclesConfig
+from fedlark_core.config.vehicles import LeanConfig, VehiclesConfig
 
 MethodName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,39}$")]
 
@@ -93,6 +93,7 @@ class RunConfig(Section):
     radio: RadioConfig = RadioConfig()
     faults: FaultConfig = FaultConfig()
     vehicles: VehiclesConfig = VehiclesConfig()
+    lean: LeanConfig = LeanConfig()
 
     @field_validator("methods")
     @classmethod

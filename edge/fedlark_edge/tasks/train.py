@@ -7,11 +7,12 @@ import numpy as np
 from fedlark_core.arrays import Float32s, Tensors
 from fedlark_core.compression import Quantizer
 from fedlark_core.messages import Reply
+from fedlark_core.probabilities import softmax
 from fedlark_core.tasks.basic import Train
 from fedlark_core.tasks.packed import TrainPacked
 from fedlark_core.training.trainer import Job, Trained
 from fedlark_edge.error_feedback import pack_with_feedback
-from fedlark_edge.scoring import log_loss, softmax
+from fedlark_edge.scoring import log_loss
 from fedlark_edge.work import Node, SkipError, Work, handles
 
 

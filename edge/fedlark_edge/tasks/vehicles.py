@@ -6,10 +6,11 @@ import numpy as np
 
 from fedlark_core.arrays import Float32s
 from fedlark_core.messages import Reply
+from fedlark_core.probabilities import softmax
 from fedlark_core.tasks.vehicles import Classes, MeasureFit, MeasureGradient, MeasurePixels
 from fedlark_core.trained_model import Blueprint
 from fedlark_core.training.trainer import gradients
-from fedlark_edge.scoring import log_loss, softmax
+from fedlark_edge.scoring import log_loss
 from fedlark_edge.work import Examples, Node, Work, handles
 
 
