@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from road import DEADLINE_S, PLANNING, SAMPLES, Drive, dynamic_steps, fixed_steps
+from road import DEADLINE_S, PLANNING, Drive, dynamic_steps, fixed_steps, names
 
 from fedlark_core.config.radio import RadioConfig
 from fedlark_core.planning import Placement
@@ -41,8 +41,7 @@ def open_loop(drive: Drive, alpha: float) -> Drive:
 
 
 def flying(drive: Drive) -> dict:
-    nodes = [str(index) for index in range(len(SAMPLES))]
-    where_m = positions(nodes, drive.time_s, drive.radio, drive.seed)
+    where_m = positions(names(), drive.time_s, drive.radio, drive.seed)
     last = drive.plans[-1] if drive.plans else None
     reach_m, from_m = (UAV_SPEED_M_S * last.round_s, last.uav_m[:2]) if last else (0.0, None)
     return {"placement": Placement(where_m, drive.radio.uav_position_m, reach_m, from_m)}
@@ -56,8 +55,8 @@ def mean(runs: list[Drive], measure: Callable[[Drive], float] = lambda drive: dr
     return float(np.mean([measure(drive) for drive in runs]))
 
 
-def header(*names: str) -> None:
-    print(f"\n| {' | '.join(names)} |\n{'|---' * len(names)}|")
+def header(*titles: str) -> None:
+    print(f"\n| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
 
 
 def main() -> None:

@@ -16,8 +16,13 @@ DEADLINE_S = 40.0
 PLANNING = PlanningConfig()
 
 
+def names(vehicles: int = len(SAMPLES)) -> list[str]:
+    """As the `vehicles` preset names them, so that they drive the same trips."""
+    return [f"vehicle{index:02}" for index in range(vehicles)]
+
+
 def road_links(radio: RadioConfig, seed: int, time_s: float = 0.0, vehicles: int = len(SAMPLES)) -> Links:
-    reports = MobilityModel().read([str(index) for index in range(vehicles)], time_s, radio, seed)
+    reports = MobilityModel().read(names(vehicles), time_s, radio, seed)
     cycles = np.resize(SAMPLES, vehicles) * PLANNING.cycles_per_row
     return Links.from_csi(reports, radio, PAYLOAD_BITS, cycles)
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from road import DEADLINE_S, PLANNING, Drive, dynamic_steps, fixed_steps, road_links
+from road import DEADLINE_S, PLANNING, Drive, dynamic_steps, fixed_steps, names, road_links
 from scipy.optimize import minimize_scalar
 
 from fedlark_core.config.radio import RadioConfig
@@ -41,8 +41,8 @@ def charged(links, plan):
 )
 def test_the_four_scenarios_match_an_independent_implementation(solver, slots, loop, energy_j, rounds):
     drives = [loop(Drive(RadioConfig(relay_slots=slots), seed, solver)) for seed in range(10)]
-    assert np.mean([drive.energy_j for drive in drives]) == pytest.approx(energy_j, rel=0.1)
-    assert np.mean([len(drive.plans) for drive in drives]) == pytest.approx(rounds, rel=0.1)
+    assert np.mean([drive.energy_j for drive in drives]) == pytest.approx(energy_j, abs=0.0051)
+    assert np.mean([len(drive.plans) for drive in drives]) == pytest.approx(rounds, abs=0.11)
     for drive in drives:
         assert (drive.time_s, drive.progress) == pytest.approx((DEADLINE_S, A), rel=1e-9)
         assert not any(plan.late for plan in drive.plans)
@@ -159,7 +159,7 @@ def test_two_nodes_share_the_band_as_a_direct_search_does():
     assert plan.band_share[0] == pytest.approx(best.x, rel=0.01)
 
 
-WHERE_M = positions([str(index) for index in range(10)], 0.0, RADIO, seed=0)
+WHERE_M = positions(names(), 0.0, RADIO, seed=0)
 
 
 @pytest.mark.parametrize("reach_m", [15.0, 200.0, math.inf])

@@ -1,18 +1,18 @@
 """Vehicles on straight arms that meet at one junction."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 
-from fedlark_core.arrays import Floats
+from fedlark_core.arrays import Floats, Ints
 from fedlark_core.config.radio import RadioConfig
-from fedlark_core.seeds import seed_for
+from fedlark_core.seeds import generator_for
 
-# Multiples of irrational numbers spread evenly modulo 1.
-STRIDES = np.array([(5**0.5 - 1) / 2, 3**0.5 - 1, 2**0.5 - 1])
-SEED_STRIDES = np.roll(STRIDES, 1)
-SEEDS_IN_BLOCK = 50
+# Trips are drawn ten at a time, for ids that differ in a final digit. The first ten vehicles draw from the
+# bare seed, so their trips are those of the reference results and of the solved instances, seed for seed.
+GROUP = 10
+REFERENCE_STEM = "vehicle"
 
 
 def positions(nodes: Sequence[str], time_s: float, radio: RadioConfig, seed: int) -> Floats:
@@ -21,10 +21,8 @@ def positions(nodes: Sequence[str], time_s: float, radio: RadioConfig, seed: int
     A vehicle starts on a random arm, drives to the junction and leaves by a random other arm.
     At an arm's end it turns round, and so shuttles between the two.
     """
-    entry_draw, exit_draw, start_draw = _trip_draws(seed, tuple(nodes)).T
-    arms, length_m = len(radio.arm_bearings_deg), radio.arm_length_m
-    entry_arm = (entry_draw * arms).astype(int)
-    exit_arm = (entry_arm + 1 + (exit_draw * (arms - 1)).astype(int)) % arms
+    length_m = radio.arm_length_m
+    entry_arm, exit_arm, start_draw = _trips(seed, tuple(nodes), len(radio.arm_bearings_deg))
     nearest_m = min(radio.nearest_start_m, length_m)
     start_m = nearest_m + (length_m - nearest_m) * start_draw
     from_entry_end_m = (length_m - start_m + radio.speed_m_s * time_s) % (4 * length_m)
@@ -36,17 +34,19 @@ def positions(nodes: Sequence[str], time_s: float, radio: RadioConfig, seed: int
 
 
 @lru_cache(maxsize=16)
-def _trip_draws(seed: int, nodes: tuple[str, ...]) -> Floats:
-    """Three uniforms a node. They are stratified over ids that differ in a final number, and over seeds.
+def _trips(seed: int, nodes: tuple[str, ...], arms: int) -> tuple[Ints, Ints, Floats]:
+    """Each node's entry arm, its exit arm, and a uniform that places its start. All are independent."""
 
-    So a small fleet covers the road evenly, and a mean over a few seeds is close to the mean over many.
-    """
-    block, turn = divmod(seed, SEEDS_IN_BLOCK)
-    keys, numbers = [], []
-    for node in nodes:
-        stem = node[: max(len(node.rstrip("0123456789")), len(node) - 6)]
-        keys.append(seed_for(block, "trip", stem))
-        numbers.append(int(node[len(stem) :] or 0))
-    shifts = (np.array(keys, dtype=np.int64)[:, None] >> [0, 21, 42]) % 2**21 / 2**21
-    draws: Floats = (shifts + np.outer(numbers, STRIDES) + turn * SEED_STRIDES) % 1
-    return draws
+    @cache
+    def draws(stem: str, group: int) -> Floats:
+        is_reference = (stem, group) == (REFERENCE_STEM, 0)
+        generator = np.random.default_rng(seed) if is_reference else generator_for(seed, "trip", stem, group)
+        entry, turn = generator.integers(0, arms, GROUP), generator.integers(1, arms, GROUP)
+        return np.column_stack([entry, (entry + turn) % arms, generator.random(GROUP)])
+
+    trips = np.empty((len(nodes), 3))
+    for index, node in enumerate(nodes):
+        stem = node.rstrip("0123456789")
+        group, place = divmod(int(node[len(stem) :] or -1), GROUP)
+        trips[index] = draws(stem, group)[place]
+    return trips[:, 0].astype(np.int64), trips[:, 1].astype(np.int64), trips[:, 2]

@@ -147,8 +147,7 @@ def _times_s(frame: pd.DataFrame, path: Path) -> Floats:
     times_s: Floats = cells.numbers(frame, column)
     if (wrong := ~(np.abs(times_s) < LATEST_TIME_S)).any():
         raise cells.cell_error(frame, column, wrong, "is not a time in seconds")
-    times_s = times_s - times_s.min()
-    return times_s
+    return np.subtract(times_s, times_s.min())
 
 
 def _tracks(frame: pd.DataFrame, path: Path) -> tuple[list[str], Ints]:
