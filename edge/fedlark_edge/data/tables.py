@@ -30,6 +30,8 @@ def natural_key(name: str) -> list[Any]:
 
 
 def require(frame: pd.DataFrame, column: str, role: str, setting: str = "") -> None:
+    if frame.columns.empty:
+        raise FedlarkError(f"{cells.source_of(frame)} is empty")
     if column not in frame.columns:
         present = ", ".join(map(repr, frame.columns[:20])) + ", ..." * (len(frame.columns) > 20)
         fix = f": set data.{setting}" if setting else ""
