@@ -19,7 +19,6 @@ from fedlark_cloud.rounds import Round
 from fedlark_cloud.scheduling import Clock, schedule
 from fedlark_cloud.session import Session
 from fedlark_cloud.workload import Workload
-from fedlark_core import codec
 from fedlark_core.arrays import Tensors
 from fedlark_core.config.model import ModelSpec, Recipe
 from fedlark_core.config.run import RunConfig
@@ -43,6 +42,8 @@ class Outcome:
     train_loss: float | None = None
     test_accuracy: float | None = None
     details: dict[str, JsonValue] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    """What must be read beside the method's figures."""
 
 
 class RehearsedError(Exception):
@@ -88,10 +89,8 @@ class Job:
 
     def federated(self, model: TrainedModel, recipe: Recipe) -> Workload:
         """The workload of rounds that call `Round.train` once."""
-        monitor = {"monitor": np.zeros(2, np.float32)} if self.config.monitor else {}
-        return workload.federated(
-            self.session, recipe, len(codec.encode({"update": model.weights, **monitor}))
-        )
+        upload_bytes = workload.train_bytes(model, self.config.update_bits, self.config.monitor)
+        return workload.federated(self.session, recipe, upload_bytes)
 
     def expect(self, *workloads: Workload) -> None:
         """Before the first round, names later stages, so that the deadline is checked for them too."""

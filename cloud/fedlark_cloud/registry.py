@@ -52,6 +52,7 @@ def outcome_of(job: Job, name: str) -> Outcome:
             train_loss=outcome.train_loss,
             test_accuracy=outcome.test_accuracy,
             details=outcome.details,
+            notes=outcome.notes,
         )
         model = {"model": np.frombuffer(outcome.model.to_bytes(), np.uint8)} if outcome.model else {}
         return checkpoints.pack(document, model)
@@ -67,3 +68,4 @@ class _Stored(BaseModel):
     train_loss: float | None
     test_accuracy: float | None
     details: dict[str, JsonValue]
+    notes: tuple[str, ...]

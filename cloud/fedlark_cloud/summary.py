@@ -47,7 +47,7 @@ def with_method(result: Result, account: Account, outcome: Outcome) -> Result:
     added = _method_result(account, outcome)
     methods = {**result.methods, account.method: added}
     share = max(result.share, *(tally.level for tally in account.tallies.values()), key=LEVELS.index)
-    notes = list(result.notes)
+    notes = [*result.notes, *outcome.notes]
     if added.missed_deadline:
         notes.append(
             f"{account.method} took {added.time_s:.4g} s and missed its deadline of {added.deadline_s:.4g} s."

@@ -15,7 +15,8 @@ def load_plugins(names: Iterable[str]) -> None:
         if name.endswith(".py"):
             if not Path(name).is_file():
                 raise FedlarkError(f"the plugin {name} does not exist")
-            sys.path.append(str(Path(name).resolve().parent))
+            if (folder := str(Path(name).resolve().parent)) not in sys.path:
+                sys.path.append(folder)
             module = Path(name).stem
         try:
             loaded = import_module(module)

@@ -119,6 +119,8 @@ def _points(grid: Mapping[str, Sequence[Any]], seeds: int) -> list[dict[str, Any
             raise FedlarkError("sweep seeds with --seeds N, not as a setting")
         if isinstance(values, str) or not isinstance(values, Sequence) or not values:
             raise FedlarkError(f"a sweep needs a list of values, as in {key}=[1, 2]")
+        if len(set(map(_cell, values))) < len(values):
+            raise FedlarkError(f"the sweep lists a value of {key} twice")
     if not 1 <= seeds * math.prod(map(len, grid.values())) <= MAX_RUNS:
         raise FedlarkError(f"a sweep makes from 1 to {MAX_RUNS:,} runs")
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]

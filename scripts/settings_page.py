@@ -1,0 +1,52 @@
+"""Writes docs/settings.md from the config classes. A test checks that the two agree."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from fedlark_core.config.build import build_config
+from fedlark_core.config.presets import PRESETS
+
+PAGE = Path(__file__).resolve().parents[1] / "docs/settings.md"
+HEADING = """# Settings
+
+Every key that `--set`, a TOML file, `fedlark.run` and `POST /v1/runs` accept. The default is that of `frames`; where another
+preset differs, its value follows. `scripts/settings_page.py` writes this page.
+"""
+
+
+def leaves(section: BaseModel, prefix: str = "") -> Iterator[tuple[str, Any, str]]:
+    for name, field in type(section).model_fields.items():
+        value = getattr(section, name)
+        if isinstance(value, BaseModel):
+            yield from leaves(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value, " ".join((field.description or "").split())
+
+
+def shown(value: Any) -> str:
+    if value is None:
+        return "unset"
+    return f"`{value:.6g}`" if isinstance(value, float) else f"`{json.dumps(value)}`"
+
+
+def render() -> str:
+    by_preset = {name: {key: value for key, value, _ in leaves(build_config(name))} for name in PRESETS}
+    tables: dict[str, list[str]] = {}
+    for key, default, meaning in leaves(build_config()):
+        others = [
+            f"{name}: {shown(values[key])}" for name, values in by_preset.items() if values[key] != default
+        ]
+        row = f"| `{key}` | {'; '.join([shown(default), *others])} | {meaning} |"
+        tables.setdefault(key.split(".")[0] if "." in key else "Top level", []).append(row)
+    header = "| key | default | meaning |\n|---|---|---|\n"
+    return HEADING + "".join(
+        f"\n## {title}\n\n{header}" + "\n".join(rows) + "\n" for title, rows in tables.items()
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render())

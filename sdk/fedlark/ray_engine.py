@@ -1,0 +1,112 @@
+"""The fleet seam on Ray: each CPU of the cluster hosts one agent, as an actor."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from fedlark.plugins import load_plugins
+from fedlark_cloud.fleet import Roster
+from fedlark_core.config.run import RunConfig
+from fedlark_core.errors import FedlarkError
+from fedlark_core.messages import Announcement, Order, Reply
+from fedlark_edge.agent import Agent
+from fedlark_edge.catalog import Catalog
+from fedlark_edge.options import EdgeOptions
+
+try:
+    import ray
+except ImportError:
+    raise FedlarkError("the Ray engine needs the extra `ray`: in a clone, run pip install '.[ray]'") from None
+
+T = TypeVar("T")
+_POLL_S = 0.25
+_RESTARTS = 3
+
+
+class _Host:
+    def __init__(self, catalog: Catalog, options: EdgeOptions, plugins: Sequence[str]) -> None:
+        self._agent = Agent(catalog, options)
+        self._plugins = plugins
+
+    def announce(self, config: RunConfig, dataset: str) -> Announcement:
+        load_plugins(self._plugins)
+        return self._agent.announce(config, dataset)
+
+    def handle(self, order: Order) -> list[Reply]:
+        load_plugins(self._plugins)  # Again, as Ray may have restarted the actor.
+        return list(self._agent.handle(order))
+
+
+class RayFleet:
+    """A node stays with one actor for the whole run. Ray restarts an actor that dies, and repeats its order."""
+
+    def __init__(self, catalog: Catalog, options: EdgeOptions, dataset: str, plugins: Sequence[str]) -> None:
+        _connect()
+        self._arguments = ray.put(catalog), replace(options, threads=1), plugins
+        self._dataset = dataset
+        self._hosts = [self._start_host()]
+        self._host_of: dict[str, int] = {}
+
+    def open(self, config: RunConfig, dataset: str | None) -> Roster:
+        roster = Roster.of(_fetch(self._hosts[0].announce.remote(config, self._dataset)))
+        # CPUs that others hold would leave actors pending for ever.
+        free_cpus = int(ray.available_resources().get("CPU", 0))
+        wanted = min(len(roster.nodes), len(self._hosts) + free_cpus, int(ray.cluster_resources()["CPU"]))
+        self._hosts += [self._start_host() for _ in range(wanted - len(self._hosts))]
+        self._host_of = {node: index % len(self._hosts) for index, node in enumerate(roster.nodes)}
+        return roster
+
+    def ask(self, order: Order, timeout_s: float, check: Callable[[], None]) -> Iterator[Reply]:
+        shares: list[list[Any]] = [[] for _ in self._hosts]
+        for assignment in order.assignments:
+            shares[self._host_of[assignment.node]].append(assignment)
+        pending = [
+            host.handle.remote(replace(order, assignments=tuple(share)))
+            for host, share in zip(self._hosts, shares, strict=True)
+            if share
+        ]
+        while pending:
+            check()
+            done, pending = ray.wait(pending, timeout=_POLL_S)
+            for replies in done:
+                yield from _fetch(replies)
+
+    def close(self) -> None:
+        for host in self._hosts:
+            ray.kill(host)
+
+    def _start_host(self) -> Any:
+        actor = ray.remote(num_cpus=1, max_restarts=_RESTARTS, max_task_retries=_RESTARTS)(_Host)
+        return actor.remote(*self._arguments)
+
+
+def spread(calls: Sequence[Callable[[], T]]) -> list[T]:
+    """Makes each call on a CPU of the cluster, and returns their results in order."""
+    _connect()
+    # A second try would find the first one's folder, so a lost call is left to `--resume`.
+    remote = ray.remote(num_cpus=1, max_retries=0)(lambda call: call())
+    pending = [remote.remote(call) for call in calls]
+    try:
+        return [_fetch(result) for result in pending]
+    finally:
+        for result in pending:
+            ray.cancel(result)
+
+
+def _connect() -> None:
+    """Joins the cluster in RAY_ADDRESS or one that runs here, or else starts one."""
+    if not ray.is_initialized():
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        ray.init(include_dashboard=False, logging_level="warning")
+
+
+def _fetch(result: Any) -> Any:
+    try:
+        return ray.get(result)
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, FedlarkError):
+            raise error.cause from None
+        raise
+    except ray.exceptions.RayError as error:
+        raise FedlarkError(f"Ray lost a worker ({type(error).__name__}): carry on with --resume") from error

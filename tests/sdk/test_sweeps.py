@@ -1,0 +1,30 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import fedlark
+from support.engine import SMALL
+
+
+def test_a_sweep_gives_means_and_t_intervals_over_seeds(tmp_path, monkeypatch):
+    monkeypatch.setattr("fedlark.report.html.render_html", lambda result, rounds: "")
+    swept = fedlark.sweep(grid={"rounds": [1, 2]}, seeds=3, seed=5, settings=SMALL, out=tmp_path)
+    alone = [
+        fedlark.run(settings=SMALL, rounds=2, seed=seed).methods["fedavg"].energy_j for seed in (5, 6, 7)
+    ]
+    low, high = stats.ttest_1samp(alone, 0).confidence_interval(0.95)
+    row = pd.read_csv(tmp_path / "summary.csv").set_index("rounds").loc[2]
+    assert (row.seeds, row.energy_j, row.energy_j_ci95) == pytest.approx(
+        (3, np.mean(alone), (high - low) / 2)
+    )
+    assert swept.runs.seed.tolist() == [5, 6, 7] * 2
+    with pytest.raises(fedlark.FedlarkError, match="already holds a sweep"):
+        fedlark.sweep(seeds=2, settings=SMALL, out=tmp_path)
+
+
+@pytest.mark.parametrize(("values", "message"), [([1, 0], "rounds = 0"), (3, "a list"), ([1, 1], "twice")])
+def test_a_bad_value_stops_a_sweep_before_its_first_run(tmp_path, values, message):
+    with pytest.raises(fedlark.FedlarkError, match=message):
+        fedlark.sweep(grid={"rounds": values}, settings=SMALL, out=tmp_path)
+    assert not list(tmp_path.iterdir())

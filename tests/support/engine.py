@@ -1,0 +1,62 @@
+"""The real engine, agent and planner in one process, with a seam for meddling with replies."""
+
+import threading
+
+from fedlark.direct_fleet import DirectFleet
+from fedlark_cloud.engine import execute
+from fedlark_cloud.runbook import RunBook
+from fedlark_cloud.session import Services
+from fedlark_cloud.store import SqliteStore
+from fedlark_core.config.build import build_config
+from fedlark_core.trained_model import TrainedModel
+from fedlark_edge.agent import Agent
+from fedlark_edge.catalog import Catalog
+from fedlark_edge.options import EdgeOptions
+from fedlark_optimizer.planner import DirectPlanner
+
+SMALL = {
+    "methods": ["fedavg"],
+    "rounds": 3,
+    "local_epochs": 1,
+    "data.nodes": 5,
+    "data.rows": 300,
+    "model.hidden": [8],
+    "alone.max_steps": 20,
+}
+
+
+class Rig:
+    """`meddle(order, reply)` returns the reply that the cloud sees."""
+
+    def __init__(self, folder, settings=None, meddle=None, planner=None, observers=(), **options):
+        folder.mkdir(exist_ok=True)
+        self.config = build_config("frames", SMALL, settings or {})
+        self.book = RunBook(SqliteStore(folder / "run.sqlite"))
+        self.record = self.book.create(self.config, simulated_dp=True)
+        self.meddle = meddle
+        self.exchanges = []
+        self.stop = threading.Event()
+        agent = Agent(Catalog(), EdgeOptions(folder / "state", simulated_dp=True, **options))
+        self._fleet = DirectFleet(agent, "simulated")
+        self.open = self._fleet.open
+        self.services = Services(self.book, self, planner or DirectPlanner(), observers)
+
+    def ask(self, order, timeout_s, check):
+        for reply in self._fleet.ask(order, timeout_s, check):
+            reply = self.meddle(order, reply) if self.meddle else reply
+            self.exchanges.append((order, reply))
+            yield reply
+
+    def run(self):
+        """Starts from what the store holds, as a restarted cloud would."""
+        self.record = self.book.record(self.record.id)
+        return execute(self.services, self.record, self.stop)
+
+    def rounds(self):
+        return list(self.book.rounds(self.book.record(self.record.id)))
+
+    def weights(self, method="fedavg"):
+        return TrainedModel.from_bytes(self.book.model(self.record.id, method)).weights
+
+    def training(self, round_number):
+        return [(o, r) for o, r in self.exchanges if o.task_kind == "Train" and o.round == round_number]
