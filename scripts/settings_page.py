@@ -13,8 +13,8 @@ from fedlark_core.config.presets import PRESETS
 PAGE = Path(__file__).resolve().parents[1] / "docs/settings.md"
 HEADING = """# Settings
 
-Every key that `--set`, a TOML file, `fedlark.run` and `POST /v1/runs` accept. The default is that of `frames`; where another
-preset differs, its value follows. `scripts/settings_page.py` writes this page.
+Every key that `--set`, a TOML file, `fedlark.run` and `POST /v1/runs` accept. The default is that of
+`frames`; where another preset differs, its value follows. `scripts/settings_page.py` writes this page.
 """
 
 

@@ -34,7 +34,7 @@ class NodeSummary(Section):
     test_rows: Count
     dropped_rows: Count = 0
     error_rate: Fraction | None = None
-    """The share of its rows outside the first class, which for frames means errors."""
+    """The share of its rows that are errors, if the label says which those are."""
     majority_accuracy: Fraction | None = None
     """On its test rows, of always answering the commonest training class."""
     repeat_accuracy: Fraction | None = None

@@ -39,7 +39,7 @@ class _Host:
 
 
 class RayFleet:
-    """A node stays with one actor for the whole run. Ray restarts an actor that dies, and repeats its order."""
+    """A node stays with one actor for the whole run. Ray restarts one that dies, and repeats its order."""
 
     def __init__(self, catalog: Catalog, options: EdgeOptions, dataset: str, plugins: Sequence[str]) -> None:
         _connect()

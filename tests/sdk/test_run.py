@@ -184,7 +184,8 @@ def test_ctrl_c_a_kill_and_a_full_disk_each_leave_a_run_that_resumes(tmp_path):
 
 
 def test_help_and_plan_import_no_heavy_library():
-    script = "import sys, fedlark.cli, fedlark.planning; print(*{'torch', 'pandas', 'matplotlib'} & set(sys.modules))"
+    heavy = {"torch", "pandas", "matplotlib"}
+    script = f"import sys, fedlark.cli, fedlark.planning; print(*{heavy} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout == b"\n"
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedlark_core.messages import Reply
 from fedlark_core.results import NodeSummary
+from fedlark_core.rows import BINARY_CLASSES
 from fedlark_core.tasks.basic import Describe
 from fedlark_edge.work import Node, SkipError, Work, handles
 
@@ -30,7 +31,7 @@ def _summary(node: Node, is_private: bool) -> NodeSummary:
     labels = np.concatenate([part.labels for part in parts])
     return counts.model_copy(
         update={
-            "error_rate": float(np.mean(labels != 0)),
+            "error_rate": float(np.mean(labels)) if train.classes == BINARY_CLASSES else None,
             "majority_accuracy": float(np.mean(test.labels == np.bincount(train.labels).argmax())),
             "repeat_accuracy": float(np.mean(test.labels == labels[-len(test) - 1 : -1])),
             "digest": "".join(part.digest()[:16] for part in parts),
