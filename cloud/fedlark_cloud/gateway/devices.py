@@ -38,7 +38,7 @@ class Device(BaseModel, frozen=True):
 class Devices:
     """Thread-safe. Only a digest of each token is kept, so the credential is shown once."""
 
-    def __init__(self, store: Store, certificate_pem: bytes, on_revoke: Callable[[Device], None]) -> None:
+    def __init__(self, store: Store, certificate_pem: bytes, on_revoke: Callable[[Device], object]) -> None:
         self._store = store
         self._certificate_pem = certificate_pem
         self._on_revoke = on_revoke

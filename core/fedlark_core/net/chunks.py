@@ -6,7 +6,9 @@ from fedlark_core.errors import FedlarkError
 from fedlark_core.v1.fleet_pb2 import Chunk
 
 CHUNK_BYTES = 2**20
-MAX_MESSAGE_BYTES = 256 * 2**20
+MAX_TENSOR_BYTES = 256 * 2**20
+"""To or from one node, in one exchange."""
+MAX_MESSAGE_BYTES = MAX_TENSOR_BYTES + 64 * 2**20
 
 
 def split(*parts: bytes) -> Iterator[Chunk]:

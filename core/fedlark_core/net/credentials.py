@@ -50,7 +50,9 @@ class Credential:
         try:
             certificate = x509.load_der_x509_certificate(base64.urlsafe_b64decode(f"{match and match[2]}=="))
         except (ValueError, x509.InvalidVersion):
-            raise FedlarkError("the credential is damaged or cut short: copy all of it again") from None
+            raise FedlarkError(
+                "the credential is damaged, or its file does not exist: copy it again"
+            ) from None
         assert match
         return cls(certificate.public_bytes(serialization.Encoding.PEM), match[3])
 
@@ -88,7 +90,9 @@ def read_secret(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig", errors="replace").strip()
     except FileNotFoundError:
-        raise UnavailableError(f"waiting for {path}, which its server writes when it first starts") from None
+        raise UnavailableError(
+            f"waiting for {path.parent.name}/{path.name}, which its server writes"
+        ) from None
     except OSError as error:
         raise FedlarkError(f"cannot read {path}: {error.strerror}") from error
 

@@ -7,7 +7,9 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Home:
-    root: Path = field(default_factory=lambda: Path(os.environ.get("FEDLARK_HOME") or "~/.fedlark").expanduser())
+    root: Path = field(
+        default_factory=lambda: Path(os.environ.get("FEDLARK_HOME") or "~/.fedlark").expanduser()
+    )
 
     @property
     def cloud(self) -> Path:

@@ -11,7 +11,7 @@ _AGENT_PROBLEMS = ("", "refused", "skipped", "failed")
 
 
 def shared_part(order: Order) -> bytes:
-    """What all agents get. Protobuf merges joined messages, so it is serialized once and `own_part` appended."""
+    """What all agents get, serialized once: protobuf merges it with the `own_part` that follows it."""
     shared = pb.Order(
         run_id=order.run_id,
         config_json=order.config_json,

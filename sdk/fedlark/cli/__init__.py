@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from fedlark.cli import data
+from fedlark.cli import credential, data, services
 from fedlark.cli.plan import plan
 from fedlark.cli.predict import export, predict
+from fedlark.cli.remote import cancel, report, status, submit
 from fedlark.cli.run import run
 from fedlark_core.errors import FedlarkError
 
@@ -18,7 +19,12 @@ app.command()(run)
 app.command()(plan)
 app.command()(predict)
 app.command()(export)
+for command in (status, submit, cancel, report):
+    app.command()(command)
+for service in (services.cloud, services.edge, services.optimizer):
+    app.command()(service)
 app.add_typer(data.app, name="data")
+app.add_typer(credential.app, name="credential")
 
 
 def _print_version(asked: bool) -> None:

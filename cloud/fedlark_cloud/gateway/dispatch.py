@@ -1,0 +1,166 @@
+"""Routing orders to the agents that hold the nodes, while agents come and go."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from queue import SimpleQueue
+
+from fedlark_cloud.fleet import Roster
+from fedlark_cloud.gateway.leases import Leases
+from fedlark_cloud.gateway.link import Link
+from fedlark_cloud.gateway.opening import OPEN_WAIT_S, Opening
+from fedlark_core.errors import FedlarkError, UnavailableError
+from fedlark_core.messages import Assignment, Reply
+from fedlark_core.net import wire
+from fedlark_core.v1 import fleet_pb2 as pb
+
+log = logging.getLogger(__name__)
+_REVIEW_S = 0.05
+"""Joins and departures within this time are handled together."""
+_OPEN_CALL_S = 1.5
+_OWN_PART_BYTES = 32 * 2**20
+
+
+@dataclass
+class Errand:
+    """An order on its way. The engine's thread only takes from `replies`."""
+
+    id: int
+    shared_part: bytes
+    unsent: dict[str, Assignment]
+    sent: dict[str, tuple[Assignment, Link]] = field(default_factory=dict)
+    replies: SimpleQueue[list[Reply]] = field(default_factory=SimpleQueue)
+
+
+class Dispatcher:
+    """Runs on the gateway's event loop alone, with at most one order in flight."""
+
+    def __init__(self, first_fence: int, grace_s: float) -> None:
+        self.links: dict[Link, None] = {}
+        self._grace_s = grace_s
+        self._leases = Leases[Link](first_fence)
+        self._opening = Opening(0, "", (), is_spent=True)
+        self._errand: Errand | None = None
+        self._lost_at_s: dict[str, float] = {}
+        self._last_join_s = 0.0
+        self._review: asyncio.TimerHandle | None = None
+        self._is_stale = self._is_balanced = False
+
+    def join(self, link: Link) -> None:
+        self.links[link] = None
+        self._last_join_s = time.monotonic()
+        if self._opening.id:
+            self._opening.invite(link)
+
+    def leave(self, link: Link) -> None:
+        del self.links[link]
+        self._opening.forget(link)
+        self._lost_at_s |= dict.fromkeys(link.held, time.monotonic())
+        if errand := self._errand:
+            for node in link.held:
+                if node in errand.sent:
+                    errand.unsent[node], _ = errand.sent.pop(node)
+        self._fleet_changed()
+
+    def receive(self, link: Link, message: pb.AgentMessage) -> None:
+        count = 1 if message.HasField("offer") else len(message.replies.replies)
+        if not 0 < count <= link.owed:
+            raise FedlarkError("the agent sent what was not asked for")
+        link.owed -= count
+        if message.HasField("offer"):
+            self._opening.take(link, message.offer)
+            self._fleet_changed()
+        elif (errand := self._errand) and errand.id == message.replies.order_id:
+            awaited = []
+            for reply in message.replies.replies:
+                if reply.node in errand.sent and errand.sent[reply.node][1] is link:
+                    del errand.sent[reply.node]
+                    awaited.append(wire.read_reply(reply))
+            errand.replies.put(awaited)
+
+    async def open(self, config_json: str, candidates: tuple[str, ...]) -> Roster:
+        opening = self._opening
+        if opening.is_spent or (opening.config_json, opening.candidates) != (config_json, candidates):
+            opening = self._opening = Opening(opening.id + 1, config_json, candidates)
+            self._lost_at_s.clear()
+            for link in self.links:
+                opening.invite(link)
+        give_up_s = time.monotonic() + _OPEN_CALL_S
+        while not opening.is_settled(self._last_join_s):
+            if time.monotonic() > give_up_s:
+                raise UnavailableError("waiting for the agents to open the data")
+            await asyncio.sleep(_REVIEW_S)
+        self._fleet_changed()
+        if not self.links:
+            raise UnavailableError("waiting for an agent to connect")
+        return opening.roster()
+
+    def start(self, errand: Errand, dataset: str) -> None:
+        self._opening.candidates, self._opening.is_spent = (dataset,), True
+        if self._is_stale or not self._is_balanced:
+            self._lease(rebalance=True)
+        self._errand = errand
+        self._send(errand)
+
+    def finish(self, errand: Errand) -> None:
+        """Replies that come after this are dropped."""
+        self._errand = None
+        for link in {link for _, link in errand.sent.values()}:
+            link.send(pb.CloudMessage(cancel=pb.Cancel(order_id=errand.id)))
+        if not self._is_balanced:
+            self._fleet_changed()
+
+    def _fleet_changed(self) -> None:
+        self._is_stale = True
+        self._review_soon()
+
+    def _review_soon(self) -> None:
+        self._review = self._review or asyncio.get_running_loop().call_later(_REVIEW_S, self._review_now)
+
+    def _review_now(self) -> None:
+        self._review = None
+        if self._is_stale:
+            self._lease(rebalance=self._errand is None)
+        if self._errand:
+            self._send(self._errand)
+
+    def _lease(self, rebalance: bool) -> None:
+        held = self._leases.update(self._opening.offers(), rebalance)
+        self._is_stale, self._is_balanced = False, rebalance
+        for link in self.links:
+            nodes = held.get(link, [])
+            if nodes != list(link.held):
+                if not set(nodes).issuperset(link.held):
+                    link.send(pb.CloudMessage(retain=pb.Retain(nodes=nodes)))
+                link.held = tuple(nodes)
+
+    def _send(self, errand: Errand) -> None:
+        """Sends what has a holder. A node with none gets the grace time to come back, and is then missing."""
+        by_link, missing = defaultdict(list), []
+        patience_s = self._grace_s + (OPEN_WAIT_S if self._opening.reading else 0)
+        lost_before_s = time.monotonic() - patience_s
+        for node in list(errand.unsent):
+            if lease := self._leases.by_node.get(node):
+                assignment = errand.unsent.pop(node)
+                errand.sent[node] = assignment, lease.holder
+                by_link[lease.holder].append((assignment, lease.fence))
+            elif self._lost_at_s.get(node, self._opening.started_s) < lost_before_s:
+                del errand.unsent[node]
+                missing.append(Reply(node, problem="missing", reason="no connected agent serves it"))
+        for link, fenced in by_link.items():
+            link.owed += len(fenced)
+            for batch in _batches(fenced):
+                link.send_parts(errand.shared_part, wire.own_part(errand.id, batch))
+        if missing:
+            errand.replies.put(missing)
+        if errand.unsent:
+            self._review_soon()
+
+
+def _batches(fenced: list[tuple[Assignment, int]]) -> Iterator[list[tuple[Assignment, int]]]:
+    """Keeps a message within its limit when every node gets tensors of its own."""
+    count = max(1, _OWN_PART_BYTES // max(1, *(len(assignment.payload) for assignment, _ in fenced)))
+    return (fenced[start : start + count] for start in range(0, len(fenced), count))

@@ -1,0 +1,110 @@
+"""The fleet seam over gRPC. The engine calls it from its own thread; the agents' streams share one loop."""
+
+import asyncio
+import itertools
+import threading
+import time
+from collections.abc import Callable, Coroutine, Iterator
+from queue import Empty
+from typing import Any, TypeVar
+
+import grpc
+
+from fedlark_cloud.fleet import Roster
+from fedlark_cloud.gateway.devices import Devices
+from fedlark_cloud.gateway.dispatch import Dispatcher, Errand
+from fedlark_cloud.gateway.leases import first_fence
+from fedlark_cloud.gateway.service import MAX_AGENTS, FleetService
+from fedlark_cloud.rest.ports import AgentView
+from fedlark_cloud.store import Store
+from fedlark_core.config.run import RunConfig
+from fedlark_core.errors import FedlarkError
+from fedlark_core.messages import OWN_DATASET, STUDY_DATASETS, Order, Reply
+from fedlark_core.net import wire
+from fedlark_core.net.channels import SERVER_OPTIONS, listen
+from fedlark_core.net.chunks import MAX_TENSOR_BYTES
+from fedlark_core.net.credentials import Identity
+from fedlark_core.v1.fleet_pb2_grpc import add_FleetServicer_to_server
+
+T = TypeVar("T")
+GRACE_S = 10.0
+_CHECK_S = 0.25
+
+
+class GrpcFleet:
+    """Listens from its creation until `close`.
+
+    `store` keeps the device credentials and the fences. A node whose last agent has gone is waited for
+    during `grace_s`, which should cover the restart of an agent.
+    """
+
+    def __init__(self, address: str, identity: Identity, store: Store, grace_s: float = GRACE_S) -> None:
+        self._dispatcher = Dispatcher(first_fence(store), grace_s)
+        self._order_ids = itertools.count(1)
+        self._loop = asyncio.new_event_loop()
+        self.devices = Devices(
+            store,
+            identity.credential.certificate_pem,
+            on_revoke=lambda device: self._loop.call_soon_threadsafe(self._service.cut, device),
+        )
+        self._service = FleetService(self._dispatcher, identity, self.devices)
+        self._thread = threading.Thread(target=self._loop.run_forever, name="gateway", daemon=True)
+        self._thread.start()
+        self.port = self._wait_for(self._listen(address, identity))
+
+    def close(self) -> None:
+        self._wait_for(self._stop())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+
+    def agents(self) -> list[AgentView]:
+        """Safe on any thread, and never blocks."""
+        return [AgentView(link.name, bool(link.device), link.held) for link in list(self._dispatcher.links)]
+
+    def open(self, config: RunConfig, dataset: str | None) -> Roster:
+        named = dataset or config.data.source
+        candidates = (named,) if named else (OWN_DATASET, STUDY_DATASETS[config.study])
+        return self._wait_for(self._dispatcher.open(config.model_dump_json(), candidates))
+
+    def ask(self, order: Order, timeout_s: float, check: Callable[[], None]) -> Iterator[Reply]:
+        waiting = {assignment.node: assignment for assignment in order.assignments}
+        size = len(order.payload) + max((len(own.payload) for own in order.assignments), default=0)
+        if size > MAX_TENSOR_BYTES:
+            raise FedlarkError(
+                f"a node would get {size:,} bytes of tensors, over the limit of {MAX_TENSOR_BYTES:,}"
+            )
+        errand = Errand(next(self._order_ids), wire.shared_part(order), dict(waiting))
+        deadline_s = time.monotonic() + timeout_s
+        self._loop.call_soon_threadsafe(self._dispatcher.start, errand, order.dataset)
+        try:
+            while waiting:
+                check()
+                left_s = deadline_s - time.monotonic()
+                try:
+                    replies = errand.replies.get(timeout=min(max(left_s, 0), _CHECK_S))
+                except Empty:
+                    if left_s <= 0:
+                        break
+                    continue
+                for reply in replies:
+                    del waiting[reply.node]
+                    yield reply
+        finally:
+            self._loop.call_soon_threadsafe(self._dispatcher.finish, errand)
+        for node in waiting:
+            yield Reply(node, problem="missing", reason=f"it did not answer within {timeout_s:g} s")
+
+    def _wait_for(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    async def _listen(self, address: str, identity: Identity) -> int:
+        self._server = grpc.aio.server(options=SERVER_OPTIONS, maximum_concurrent_rpcs=MAX_AGENTS)
+        add_FleetServicer_to_server(self._service, self._server)
+        port = listen(self._server, address, identity)
+        await self._server.start()
+        return port
+
+    async def _stop(self) -> None:
+        for link in list(self._dispatcher.links):
+            link.cut(grpc.StatusCode.UNAVAILABLE, "the cloud is stopping")
+        await self._server.stop(grace=1)

@@ -1,0 +1,117 @@
+"""Finding out which dataset a run uses, and which agents can serve which of its nodes."""
+
+import logging
+import time
+from dataclasses import dataclass, field
+
+from fedlark_cloud.fleet import Roster
+from fedlark_cloud.gateway.link import Link
+from fedlark_core.config.data import MAX_NODES
+from fedlark_core.errors import FedlarkError, UnavailableError
+from fedlark_core.messages import OWN_DATASET, Announcement
+from fedlark_core.node_ids import check_node_ids
+from fedlark_core.v1 import fleet_pb2 as pb
+
+log = logging.getLogger(__name__)
+SETTLE_S = 1.0
+"""A run starts once no agent has joined for this long, so that agents started together all take part."""
+OPEN_WAIT_S = 30.0
+"""The longest that an agent which is still reading its data holds up the others."""
+MAX_TEXT_CHARS = 1000
+
+
+@dataclass
+class Opening:
+    id: int
+    config_json: str
+    candidates: tuple[str, ...]
+    """The datasets that the run could use, best first; one, once it is known."""
+    started_s: float = field(default_factory=time.monotonic)
+    is_spent: bool = False
+    """It was used or it failed, so the next run must ask the agents afresh."""
+    reading: set[Link] = field(default_factory=set)
+    _announced: dict[Link, Announcement] = field(default_factory=dict)
+    _nodes: dict[Link, frozenset[str]] = field(default_factory=dict)
+    _errors: dict[Link, str] = field(default_factory=dict)
+    _first_offer_s: float | None = None
+
+    @property
+    def dataset(self) -> str | None:
+        offered = {announcement.dataset for announcement in self._announced.values()}
+        return next((name for name in self.candidates if name in offered), None)
+
+    def offers(self) -> dict[Link, frozenset[str]]:
+        dataset = self.dataset
+        return {
+            link: nodes for link, nodes in self._nodes.items() if self._announced[link].dataset == dataset
+        }
+
+    def invite(self, link: Link) -> None:
+        self.reading.add(link)
+        link.owed += 1
+        dataset = self.candidates[0] if len(self.candidates) == 1 else ""
+        link.send(pb.CloudMessage(open=pb.Open(id=self.id, config_json=self.config_json, dataset=dataset)))
+
+    def take(self, link: Link, offer: pb.Offer) -> None:
+        if offer.open_id != self.id or link not in self.reading:
+            return
+        self.reading.remove(link)
+        try:
+            nodes = self._checked(link, offer)
+        except FedlarkError as error:
+            self._errors[link] = str(error)
+            log.warning("agent %s has no data for this run: %s", link.name, error)
+            return
+        if nodes:
+            self._announced[link] = Announcement(offer.dataset, (), offer.simulated, offer.credit or None)
+            self._nodes[link] = nodes
+            self._first_offer_s = self._first_offer_s or time.monotonic()
+
+    def forget(self, link: Link) -> None:
+        self.reading.discard(link)
+        for by_link in (self._announced, self._nodes, self._errors):
+            by_link.pop(link, None)
+
+    def is_settled(self, last_join_s: float) -> bool:
+        now_s = time.monotonic()
+        if self._first_offer_s and now_s - self._first_offer_s > OPEN_WAIT_S:
+            return True
+        return not self.reading and now_s - last_join_s > SETTLE_S
+
+    def roster(self) -> Roster:
+        """A device cannot stop a run with its own trouble, but the operator's agents can."""
+        offers = self.offers()
+        failure = next((error for link, error in self._errors.items() if not link.device), None)
+        # An agent that cannot read its own data must not lead to a quiet run on the built-in one.
+        if failure and (not offers or (len(self.candidates) > 1 and self.dataset != OWN_DATASET)):
+            self.is_spent = True
+            raise FedlarkError(failure)
+        if not offers:
+            raise UnavailableError("waiting for an agent that has the run's data")
+        pooled = set[str]().union(*{nodes for link, nodes in offers.items() if not link.device})
+        nodes = pooled.union(*set(offers.values()))
+        if len(nodes) > MAX_NODES:
+            self.is_spent = True
+            raise FedlarkError(f"the agents offer {len(nodes):,} nodes, above the limit of {MAX_NODES:,}")
+        announced = [self._announced[link] for link in sorted(offers, key=lambda link: bool(link.device))]
+        return Roster(
+            dataset=announced[0].dataset,
+            nodes=tuple(sorted(nodes)),
+            simulated=any(announcement.simulated for announcement in announced),
+            credit=announced[0].credit,
+            devices=tuple(sorted(nodes - pooled)),
+        )
+
+    def _checked(self, link: Link, offer: pb.Offer) -> frozenset[str]:
+        if offer.error:
+            raise FedlarkError(" ".join(offer.error[:MAX_TEXT_CHARS].split()))
+        if offer.dataset not in self.candidates:
+            raise FedlarkError("it offers a dataset that was not asked for")
+        if len(offer.credit) > MAX_TEXT_CHARS:
+            raise FedlarkError(f"its data credit is over the limit of {MAX_TEXT_CHARS:,} characters")
+        check_node_ids((node, "its offer") for node in offer.nodes)
+        nodes = frozenset(offer.nodes)
+        if link.device and not nodes.issubset(link.device.nodes):
+            raise FedlarkError("it offers nodes that its credential does not name")
+        # Replicas share one set, which saves memory and makes them quick to compare.
+        return nodes if link.device else next((same for same in self._nodes.values() if same == nodes), nodes)

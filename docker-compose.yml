@@ -1,0 +1,121 @@
+# docker compose up                          the demo, on simulated data
+# FEDLARK_DATA=PATH docker compose up        your tables: a folder or one file
+# docker compose up -d --scale edge=5        more agents, also during a run
+# The other variables are in docs/deploy.md.
+name: fedlark
+
+x-fedlark: &fedlark
+  build: .
+  restart: unless-stopped
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+x-health: &health
+  interval: 10s
+  timeout: 10s
+  start_period: 2m
+
+services:
+  redis:
+    image: redis:7.2-bookworm
+    restart: unless-stopped
+    # Root only makes the password and hands over the folder. The server runs as the user redis.
+    entrypoint: [sh, -ec]
+    command:
+      - |
+        [ -s /access/password ] || {
+          od -An -N24 -tx1 /dev/urandom | tr -d ' \n' > /access/draft
+          sync /access/draft
+          mv /access/draft /access/password
+        }
+        echo "requirepass $$(cat /access/password)" > /tmp/redis.conf
+        chown -R redis:redis /data
+        exec setpriv --reuid redis --regid redis --clear-groups \
+          redis-server /tmp/redis.conf --dir /data --appendonly yes --appendfsync always --save '' --loglevel warning
+    volumes:
+      - redis:/data
+      - redis-access:/access
+    networks: [back]
+    healthcheck:
+      <<: *health
+      test: REDISCLI_AUTH=$$(cat /access/password) redis-cli ping | grep -q PONG
+
+  optimizer:
+    <<: *fedlark
+    command: [optimizer, --listen, "0.0.0.0:50052"]
+    environment:
+      FEDLARK_LOG_JSON: ${FEDLARK_LOG_JSON:-}
+    volumes:
+      - optimizer:/var/lib/fedlark/optimizer
+      - optimizer-access:/var/lib/fedlark/optimizer-access
+    networks: [back]
+    healthcheck:
+      <<: *health
+      test: [CMD, python, -c, "import socket; socket.create_connection(('127.0.0.1', 50052))"]
+
+  cloud:
+    <<: *fedlark
+    command: [cloud, --host, 0.0.0.0, --gateway, "0.0.0.0:50051", --optimizer, "optimizer:50052"]
+    environment:
+      FEDLARK_REDIS_URL: redis://redis:6379
+      FEDLARK_REDIS_PASSWORD_FILE: /var/lib/fedlark/redis-access/password
+      FEDLARK_PUBLIC_URL: ${FEDLARK_PUBLIC_URL:-http://127.0.0.1:${FEDLARK_PORT:-8000}}
+      FEDLARK_RUNS: ${FEDLARK_RUNS:-}
+      FEDLARK_SET: ${FEDLARK_SET:-}
+      # Only the name, by which new data starts a new run. The cloud does not get the files.
+      FEDLARK_DATA: ${FEDLARK_DATA:-}
+      FEDLARK_GRACE_S: ${FEDLARK_GRACE_S:-}
+      FEDLARK_LOG_JSON: ${FEDLARK_LOG_JSON:-}
+    ports:
+      - ${FEDLARK_REST_BIND:-127.0.0.1}:${FEDLARK_PORT:-8000}:8000
+      - ${FEDLARK_GATEWAY_BIND:-127.0.0.1}:${FEDLARK_GATEWAY_PORT:-50051}:50051
+    volumes:
+      - cloud:/var/lib/fedlark/cloud
+      - edge-access:/var/lib/fedlark/edge-access
+      - optimizer-access:/var/lib/fedlark/optimizer-access:ro
+      - redis-access:/var/lib/fedlark/redis-access:ro
+    networks: [default, back]
+    depends_on: [redis, optimizer]
+    healthcheck:
+      <<: *health
+      test: [CMD, python, -c, "import http.client as h; c = h.HTTPConnection('127.0.0.1:8000'); c.request('GET', '/healthz'); assert c.getresponse().status == 200"]
+
+  edge:
+    <<: *fedlark
+    command: [edge, --cloud, "cloud:50051", --ready-file, /tmp/ready]
+    environment:
+      FEDLARK_DATA: ${FEDLARK_DATA:+/data/_/_/_/_/_/_/_/${FEDLARK_DATA}}
+      FEDLARK_SHARE: ${FEDLARK_SHARE:-}
+      FEDLARK_EPSILON_CAP: ${FEDLARK_EPSILON_CAP:-}
+      FEDLARK_THREADS: ${FEDLARK_THREADS:-}
+      FEDLARK_LOG_JSON: ${FEDLARK_LOG_JSON:-}
+    volumes:
+      - edge:/var/lib/fedlark/edge
+      - edge-access:/var/lib/fedlark/edge-access:ro
+      # The target repeats the path, so that a file keeps the name that gives its format. The padding absorbs "..".
+      - type: bind
+        source: ${FEDLARK_DATA:-/dev/null}
+        target: /data/_/_/_/_/_/_/_/${FEDLARK_DATA:-none}
+        read_only: true
+        bind:
+          create_host_path: false
+    depends_on: [cloud]
+    healthcheck:
+      <<: *health
+      test: [CMD, test, -e, /tmp/ready]
+
+networks:
+  back:
+    internal: true
+
+# A server keeps its secrets in its own volume, and shares an -access volume with its clients alone.
+volumes:
+  redis:
+  redis-access:
+  optimizer:
+  optimizer-access:
+  cloud:
+  edge-access:
+  edge:

@@ -1,0 +1,93 @@
+"""An agent at work for a remote cloud."""
+
+import logging
+import time
+from collections.abc import Iterator
+
+from fedlark_core.config.run import RunConfig
+from fedlark_core.errors import FedlarkError
+from fedlark_core.messages import OWN_DATASET, Order, Reply
+from fedlark_core.net import wire
+from fedlark_core.net.chunks import CHUNK_BYTES, MAX_TENSOR_BYTES
+from fedlark_core.v1 import fleet_pb2 as pb
+from fedlark_edge.agent import Agent
+from fedlark_edge.uplink import Stream, Uplink
+
+log = logging.getLogger(__name__)
+_GATHER_S = 0.05
+"""Replies that follow each other this closely travel in one message."""
+
+
+def serve(agent: Agent, uplink: Uplink) -> None:
+    """Works on the calling thread until the uplink is closed."""
+    for stream, message in uplink.messages():
+        if message.HasField("order") and stream.wants(message.order.id):
+            _answer(agent, stream, message.order)
+        elif message.HasField("open") and stream.is_open:
+            stream.send(pb.AgentMessage(offer=_offer(agent, stream, message.open)))
+        elif message.HasField("retain"):
+            agent.retain(set(message.retain.nodes))
+
+
+def _offer(agent: Agent, stream: Stream, request: pb.Open) -> pb.Offer:
+    try:
+        found = agent.announce(RunConfig.model_validate_json(request.config_json), request.dataset or None)
+    except Exception as error:
+        return pb.Offer(open_id=request.id, error=_reason(agent, stream, error))
+    nodes = [node for node in found.nodes if not stream.allowed or node in stream.allowed]
+    if nodes:
+        log.info("offering %d nodes of the dataset %r", len(nodes), found.dataset)
+    elif found.dataset == OWN_DATASET:
+        named = min(stream.allowed, default="")
+        log.error("the credential names %r, but the data has nodes such as %r", named, found.nodes[0])
+    return pb.Offer(
+        open_id=request.id, dataset=found.dataset, nodes=nodes, simulated=found.simulated, credit=found.credit
+    )
+
+
+def _answer(agent: Agent, stream: Stream, order: pb.Order) -> None:
+    gathered: list[pb.Reply] = []
+    size_bytes, first_s = 0, 0.0
+    for reply in _replies(agent, stream, wire.read_order(order)):
+        if not stream.wants(order.id):
+            return
+        gathered.append(wire.write_reply(reply))
+        size_bytes, first_s = size_bytes + reply.size_bytes, first_s or time.monotonic()
+        if size_bytes > CHUNK_BYTES // 2 or time.monotonic() - first_s > _GATHER_S:
+            stream.send(pb.AgentMessage(replies=pb.Replies(order_id=order.id, replies=gathered)))
+            gathered, size_bytes, first_s = [], 0, 0.0
+    if gathered:
+        stream.send(pb.AgentMessage(replies=pb.Replies(order_id=order.id, replies=gathered)))
+
+
+def _replies(agent: Agent, stream: Stream, order: Order) -> Iterator[Reply]:
+    """One for each assignment, whatever goes wrong."""
+    waiting = {assignment.node for assignment in order.assignments}
+    try:
+        if stream.allowed and not waiting <= stream.allowed:
+            raise FedlarkError("the order is for a node that the credential does not name")
+        for reply in agent.handle(order):
+            waiting.discard(reply.node)
+            if reply.size_bytes > MAX_TENSOR_BYTES:
+                reason = f"its answer of {reply.size_bytes:,} bytes is over the limit of {MAX_TENSOR_BYTES:,}"
+                yield Reply(reply.node, problem="failed", reason=reason)
+            elif reply.problem == "failed":
+                yield Reply(
+                    reply.node, problem="failed", reason=_reason(agent, stream, FedlarkError(reply.reason))
+                )
+            else:
+                yield reply
+    except Exception as error:
+        reason = _reason(agent, stream, error)
+        yield from (Reply(node, problem="failed", reason=reason) for node in sorted(waiting))
+
+
+def _reason(agent: Agent, stream: Stream, error: Exception) -> str:
+    """What the cloud may be told. A message can quote a cell, so only the operator's own agents send it."""
+    if not isinstance(error, FedlarkError):
+        log.error("unexpected error", exc_info=error)
+        return f"the agent met an unexpected {type(error).__name__}: see its log"
+    log.error("%s", error)
+    if agent.options.share == "private" or stream.allowed:
+        return "the agent met an error that only its own log shows"
+    return str(error).encode(errors="replace").decode()

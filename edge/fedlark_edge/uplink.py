@@ -1,0 +1,149 @@
+"""The agent's connection to the cloud: it dials out, keeps one stream open, and dials again when that ends."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from queue import SimpleQueue
+
+import grpc
+from grpc import StatusCode
+
+from fedlark_core.errors import FedlarkError, UnavailableError
+from fedlark_core.net.channels import open_channel
+from fedlark_core.net.chunks import Joiner, split
+from fedlark_core.net.credentials import Credential
+from fedlark_core.net.home import Home
+from fedlark_core.net.wire import PROTOCOL
+from fedlark_core.v1 import fleet_pb2 as pb
+from fedlark_core.v1.fleet_pb2_grpc import FleetStub
+
+log = logging.getLogger(__name__)
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 1.0
+_FINAL = (StatusCode.UNAUTHENTICATED, StatusCode.FAILED_PRECONDITION, StatusCode.ALREADY_EXISTS)
+
+
+def credential_source(given: str | None) -> Callable[[], Credential]:
+    """From a credential's text or file; by default, the one that a cloud with the same home publishes."""
+    if given is None:
+        return partial(Credential.read, Home().edge_credential)
+    # An error never quotes `given`, which may be a mistyped secret.
+    is_file = os.path.lexists(given)
+    credential = Credential.read(Path(given)) if is_file else Credential.parse(given)
+    return lambda: credential
+
+
+@dataclass
+class Stream:
+    """One connection. Work that came on it is pointless once it has closed."""
+
+    allowed: frozenset[str] = frozenset()
+    """The nodes that the credential names; empty if it allows all."""
+    cancelled_id: int = 0
+    is_open: bool = False
+    outbox: SimpleQueue[bytes | None] = field(default_factory=SimpleQueue)
+
+    def send(self, message: pb.AgentMessage) -> None:
+        self.outbox.put(message.SerializeToString())
+
+    def wants(self, order_id: int) -> bool:
+        return self.is_open and order_id > self.cancelled_id
+
+    def chunks(self) -> Iterator[pb.Chunk]:
+        for message in iter(self.outbox.get, None):
+            yield from split(message)
+
+
+@dataclass
+class Uplink:
+    """Runs on a thread of its own, so that the agent finds a restarted cloud even while it trains."""
+
+    address: str
+    credential: Callable[[], Credential]
+    """Called for each attempt, since a file may appear or change while the agent waits."""
+    name: str
+    on_change: Callable[[bool], None] = lambda is_connected: None
+    _inbox: SimpleQueue[tuple[Stream, pb.CloudMessage] | Exception | None] = field(
+        default_factory=SimpleQueue
+    )
+    _closed: threading.Event = field(default_factory=threading.Event)
+    _hang_up: Callable[[], object] = lambda: None
+    _pause_s: float = _FIRST_PAUSE_S
+    _trouble: str = ""
+
+    def messages(self) -> Iterator[tuple[Stream, pb.CloudMessage]]:
+        """What the cloud sends, until `close`. Raises FedlarkError if the cloud turns the agent away."""
+        thread = threading.Thread(target=self._keep_connected, name="uplink", daemon=True)
+        thread.start()
+        try:
+            for item in iter(self._inbox.get, None):
+                if isinstance(item, Exception):
+                    raise item
+                yield item
+        finally:
+            self.close()
+            thread.join(timeout=2)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._hang_up()
+        self._inbox.put(None)
+
+    def _keep_connected(self) -> None:
+        try:
+            while not self._closed.is_set():
+                try:
+                    self._connect()
+                except UnavailableError as error:
+                    if str(error) != self._trouble and not self._closed.is_set():
+                        log.warning("%s", error)
+                    self._trouble = str(error)
+                self._closed.wait(self._pause_s)
+                self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)
+        except Exception as error:
+            self._inbox.put(error)
+
+    def _connect(self) -> None:
+        credential, stream = self.credential(), Stream()
+        stream.send(pb.AgentMessage(hello=pb.Hello(protocol=PROTOCOL, name=self.name)))
+        with open_channel(self.address, credential) as channel:
+            call = FleetStub(channel).Serve(stream.chunks(), metadata=credential.metadata)
+            self._hang_up = call.cancel
+            try:
+                if not self._closed.is_set():
+                    self._listen(stream, call)
+            except grpc.RpcError as error:
+                raise self._explain(error) from None
+            finally:
+                stream.is_open = False
+                stream.outbox.put(None)
+                self.on_change(False)
+
+    def _listen(self, stream: Stream, chunks: Iterator[pb.Chunk]) -> None:
+        joiner = Joiner()
+        for chunk in chunks:
+            if (whole := joiner.add(chunk)) is None:
+                continue
+            message = pb.CloudMessage.FromString(whole)
+            if message.HasField("welcome"):
+                stream.allowed, stream.is_open = frozenset(message.welcome.nodes), True
+                self._pause_s, self._trouble = _FIRST_PAUSE_S, ""
+                log.info("connected to the cloud at %s", self.address)
+                self.on_change(True)
+            elif message.HasField("cancel"):
+                stream.cancelled_id = message.cancel.order_id
+            else:
+                self._inbox.put((stream, message))
+
+    def _explain(self, error: grpc.RpcError) -> FedlarkError:
+        details = error.details() or ""
+        if error.code() in _FINAL:
+            return FedlarkError(f"the cloud at {self.address} turned this agent away: {details}")
+        if "CERTIFICATE_VERIFY_FAILED" in details:
+            details = "its certificate is not the one that the credential pins"
+        elif error.code() == StatusCode.UNAVAILABLE:
+            details = "it cannot be reached"
+        return UnavailableError(f"waiting for the cloud at {self.address}: {details}")

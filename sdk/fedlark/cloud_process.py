@@ -1,0 +1,85 @@
+"""The cloud in one process: store, gateway, planner, run queue and REST, wired together."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedlark.report.html import render_html
+from fedlark.report.terminal import format_result
+from fedlark_cloud.autostart import Wanted, autostart
+from fedlark_cloud.gateway.grpc_fleet import GrpcFleet
+from fedlark_cloud.grpc_planner import GrpcPlanner
+from fedlark_cloud.redis_store import RedisStore
+from fedlark_cloud.rest.app import create_app
+from fedlark_cloud.rest.monitor import Monitor
+from fedlark_cloud.rest.server import serving
+from fedlark_cloud.run_queue import RunQueue
+from fedlark_cloud.runbook import RunBook
+from fedlark_cloud.session import RETRY_S, Services
+from fedlark_cloud.store import SqliteStore
+from fedlark_core.errors import UnavailableError
+from fedlark_core.net.credentials import Identity, keep_secret
+from fedlark_core.net.home import Home
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CloudSettings:
+    """The options of `fedlark cloud`, which describes them."""
+
+    home: Home
+    host: str
+    port: int
+    public_url: str | None
+    gateway: str
+    optimizer: str
+    redis_url: str
+    redis_password_file: Path | None
+    grace_s: float
+    device: str
+    runs: Sequence[Wanted]
+
+
+@contextmanager
+def running_cloud(settings: CloudSettings) -> Iterator[None]:
+    home = settings.home
+    identity = Identity.load(home.cloud, publish=home.edge_credential)
+    with ExitStack() as stack:
+        store = stack.enter_context(closing(RedisStore(settings.redis_url, settings.redis_password_file)))
+        # Devices and fences stay beside the key, so that wiping Redis cannot undo a revocation or a fence.
+        gateway_store = stack.enter_context(closing(SqliteStore(home.cloud / "gateway.sqlite")))
+        fleet = stack.enter_context(
+            closing(GrpcFleet(settings.gateway, identity, gateway_store, settings.grace_s))
+        )
+        planner = stack.enter_context(closing(GrpcPlanner(settings.optimizer, home.optimizer_credential)))
+        book = RunBook(store)
+        monitor = Monitor(book, fleet, format_result)
+        queue = RunQueue(Services(book, fleet, planner, monitor.observers, settings.device))
+        app = create_app(queue, monitor, keep_secret(home.admin_token), render_html)
+        stack.enter_context(serving(app, settings.host, settings.port, settings.public_url))
+        log.info("agents can join on port %d", fleet.port)
+        _prepare_store(store, queue, settings.runs)
+        queue.start()
+        stack.callback(queue.close)
+        yield
+
+
+def _prepare_store(store: RedisStore, queue: RunQueue, runs: Sequence[Wanted]) -> None:
+    said = ""
+    while True:
+        try:
+            queue.book.check_format()
+            if not store.is_durable():
+                log.warning(
+                    "Redis can lose writes in a crash: start it with --appendonly yes --appendfsync always"
+                )
+            return autostart(queue, runs)
+        except UnavailableError as error:
+            if str(error) != said:
+                log.warning("%s", error)
+            said = str(error)
+            time.sleep(RETRY_S)
