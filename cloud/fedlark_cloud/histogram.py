@@ -30,11 +30,18 @@ class Histogram:
         occupied = binary_propagation(counts > CERTAIN * noise, mask=counts > _LIKELY * noise)
         return cls(FIXED_EDGES, np.where(occupied, counts, 0))
 
+    @classmethod
+    def even(cls, low: float, high: float) -> "Histogram":
+        """All that declared bounds say."""
+        return cls(np.linspace(low, high, _MOST_PIECES + 1), np.ones(_MOST_PIECES))
+
     def finer_edges(self, noise: float) -> Floats:
         """Cuts each occupied bin into more pieces the fuller it is, as far as the noise lets them show."""
         total = self.mass.sum()
+        if not total:
+            return self.edges[[0, -1]]
         pieces_in_all = np.clip(total / (6 * noise), 8, _MOST_PIECES) if noise else _MOST_PIECES
-        cuts = [np.zeros(0)]
+        cuts = []
         for low, high, mass in zip(self.edges[:-1], self.edges[1:], self.mass, strict=True):
             if mass > 0:
                 pieces = 1 if low < 0 < high else max(2, round(pieces_in_all * mass / total))
@@ -43,7 +50,7 @@ class Histogram:
 
     def refined(self, edges: Floats, counts: Floats, noise: float) -> "Histogram":
         """Shares each bin's rows among its pieces by their counts, or evenly if none stands out."""
-        if not len(edges):
+        if not self.mass.any():
             return self
         parent = np.searchsorted(self.edges, edges[:-1], side="right") - 1
         weight = np.where(counts > _LIKELY * noise, counts, 0)

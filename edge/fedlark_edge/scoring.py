@@ -1,26 +1,24 @@
 """Scoring a model on a node's test rows, and keeping it on the node."""
 
+import hashlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fedlark_core.arrays import Float32s, Floats, Ints
-from fedlark_core.errors import FedlarkError
+from fedlark_core.arrays import Bools, Floats, Ints
+from fedlark_core.probabilities import softmax
 from fedlark_core.results import Score
 from fedlark_core.rows import Rows
 from fedlark_core.trained_model import TrainedModel
+from fedlark_edge.predict.kept import model_key
+from fedlark_edge.privacy.accountant import gaussian
+from fedlark_edge.privacy.counts import noisy
 from fedlark_edge.work import Node, SkipError, Work
 
 _LEAST_PROBABILITY = 1e-7
-
-
-def softmax(logits: Float32s) -> Floats:
-    if not np.isfinite(logits).all():
-        raise FedlarkError("the model has diverged (its outputs are not finite): lower the learning rate")
-    shifted = np.exp(logits - logits.max(axis=1, keepdims=True), dtype=np.float64)
-    shifted /= shifted.sum(axis=1, keepdims=True)
-    return shifted
+_SCORE_NOISE_ROWS = 10.0
+"""The deviation of the noise on the count of correct rows at level `private`: an epsilon of 0.38."""
 
 
 def predict(model: TrainedModel, rows: Rows) -> Floats:
@@ -41,6 +39,8 @@ def score(work: Work[Any], node: Node, probabilities: Floats, classes: Sequence[
     position = {name: i for i, name in enumerate(classes)}
     labels = np.array([position.get(name, -1) for name in test.classes], np.int64)[test.labels]
     correct = probabilities.argmax(axis=1) == labels
+    if work.is_private:
+        return _private_score(work, node, correct)
     present = np.bincount(test.labels)
     recalls = np.bincount(test.labels, weights=correct)[present > 0] / present[present > 0]
     return Score(
@@ -51,12 +51,18 @@ def score(work: Work[Any], node: Node, probabilities: Floats, classes: Sequence[
     )
 
 
+def _private_score(work: Work[Any], node: Node, correct: Bools) -> Score:
+    """A DP release, if the model owes nothing to the node's rows but through other such releases."""
+    order = work.order
+    (count,) = noisy(np.array([correct.sum()]), _SCORE_NOISE_ROWS, work.secure_stream(node, "score"))
+    made = Score(accuracy=float(np.clip(count / len(correct), 0, 1)), test_rows=len(correct))
+    series, model = f"{order.run_id}/{order.stage}/score", hashlib.sha256(order.payload).hexdigest()
+    sent = node.state.release(series, gaussian(_SCORE_NOISE_ROWS), made.model_dump_json().encode(), model)
+    return Score.model_validate_json(sent)
+
+
 def score_model(work: Work[Any], node: Node, model: TrainedModel) -> Score:
     return score(work, node, predict(model, node.rows.test), model.blueprint.encoding.classes)
-
-
-def model_key(run_id: str, method: str) -> str:
-    return f"model/{run_id}/{method}"
 
 
 def keep(work: Work[Any], node: Node, method: str, model: TrainedModel) -> None:

@@ -28,8 +28,10 @@ class PrivacyConfig(Section):
     """The delta of every epsilon in the run."""
     survey_share: float = Field(default=0.25, ge=0.05, le=0.9)
     """The epsilon of the survey that scales the columns, as a share of the target."""
-    clip: float = Field(default=1.0, ge=1e-6, le=1e6)
-    """The largest L2 norm of one row's gradient in `dp-fed`."""
+    clip: float = Field(default=6.0, ge=1e-6, le=1e6)
+    """The largest L2 norm of one row's gradient in `dp-fed`. A small one makes it overconfident."""
+    learning_rate: float = Field(default=0.002, gt=0, le=100)
+    """The step size of `dp-fed`, in place of the recipe's: its gradients are clipped and noisy."""
     noise_multiplier: float | None = Field(default=None, ge=0.1, le=1000)
     """Fixes the noise of `dp-fed`, whose epsilon is then whatever results. Unset, it meets the target."""
     synthesis: Literal["private", "plain"] = "private"

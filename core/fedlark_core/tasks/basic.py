@@ -41,12 +41,15 @@ class Train(Task):
 
 
 class TrainAlone(Task):
-    """Train a fresh model on the node's own rows and scaling, keep it, and answer with its Score."""
+    """Train a fresh model on the node's own rows and scaling, keep it, and answer with its Score.
+
+    It is above level `private`: one training row can change every prediction, so the score betrays it.
+    """
 
     method: str
 
 
-class Evaluate(Task):
+class Evaluate(PrivateTask):
     """Answer with the Score of the global model, `weights`."""
 
     method: str

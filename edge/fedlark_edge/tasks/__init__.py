@@ -1,5 +1,29 @@
 """The node side of each task. Importing a module registers its handlers."""
 
-from fedlark_edge.tasks import alone, describe, evaluate, held_out, report_channel, train, vehicles
+from fedlark_edge.tasks import (
+    alone,
+    describe,
+    distil,
+    dp_train,
+    evaluate,
+    held_out,
+    report_channel,
+    survey,
+    train,
+    vehicles,
+    vote,
+)
 
-__all__ = ["alone", "describe", "evaluate", "held_out", "report_channel", "train", "vehicles"]
+__all__ = [
+    "alone",
+    "describe",
+    "distil",
+    "dp_train",
+    "evaluate",
+    "held_out",
+    "report_channel",
+    "survey",
+    "train",
+    "vehicles",
+    "vote",
+]

@@ -1,0 +1,56 @@
+"""Federated averaging in which every node trains by DP-SGD, so that each update is private by itself.
+
+A node fixes its noise from the steps of the first plan, and leaves when its budget is spent.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fedlark_cloud.aggregation import aggregate
+from fedlark_cloud.asking import Question
+from fedlark_cloud.job import Job, Outcome
+from fedlark_cloud.registry import method
+from fedlark_cloud.scheduling import Clock
+from fedlark_cloud.survey import survey
+from fedlark_cloud.workload import Workload, federated
+from fedlark_core import codec
+from fedlark_core.arrays import Tensors
+from fedlark_core.tasks.private import Budget, TrainPrivately
+
+_BUDGET_BYTES = 64
+
+
+@method("dp-fed")
+def dp_fed(job: Job) -> Outcome:
+    config = job.config
+    model = job.new_model(survey(job, private=True))
+    model.blueprint.architecture.check_private()
+    recipe = config.recipe.model_copy(update={"learning_rate": config.privacy.learning_rate})
+    everyone = federated(job.session, recipe, len(codec.encode({"update": model.weights})) + _BUDGET_BYTES)
+    position = {node: i for i, node in enumerate(job.nodes)}
+    state: Tensors = {"weights": model.weights, "spent": np.zeros(len(position), bool)}
+
+    def unspent(_: Clock) -> Workload:
+        step_rows = {
+            node: rows for node, rows in everyone.step_rows.items() if not state["spent"][position[node]]
+        }
+        return replace(everyone, step_rows=step_rows)
+
+    for round_ in job.rounds(state, unspent):
+        plan = round_.schedule.plan
+        rounds, steps = state.setdefault(
+            "first_plan", np.array([plan.rounds_left, plan.steps.max()])
+        ).tolist()
+        task = TrainPrivately(
+            blueprint=model.blueprint,
+            recipe=recipe,
+            expected_rounds=rounds * config.participation,
+            expected_steps=None if config.local_epochs else steps,
+        )
+        answers = round_.updates(Question(task, Budget, {"weights": state["weights"]}), model)
+        state["weights"] = state["weights"] + aggregate(job, {a.node: a.tensors["update"] for a in answers})
+        for answer in answers:
+            state["spent"][position[answer.node]] = answer.facts.is_spent
+        round_.is_last |= bool(state["spent"].all())
+    return job.evaluate(model.with_weights(state["weights"]))

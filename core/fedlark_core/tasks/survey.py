@@ -1,0 +1,62 @@
+"""The tasks with which the cloud learns how to encode the nodes' columns."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from fedlark_core.config.data import MAX_CLASSES, MAX_COLUMNS
+from fedlark_core.config.privacy import Level
+from fedlark_core.config.section import Section
+from fedlark_core.tasks import PrivateTask, Task
+
+PUBLIC_CLASSES = tuple("0123456789")
+"""Class names that reveal nothing by existing. Every node counts them, so even small nodes add up."""
+
+_NameCounts = Annotated[dict[str, float], Field(max_length=MAX_CLASSES + len(PUBLIC_CLASSES))]
+
+
+class ReadHeader(PrivateTask):
+    """Answer with a Header, which is taken to be public."""
+
+
+class Header(Section):
+    columns: tuple[str, ...] = Field(min_length=1, max_length=MAX_COLUMNS)
+    text: tuple[str, ...] = Field(max_length=MAX_COLUMNS)
+    bounds: tuple[float, float] | None = None
+
+
+class Count(Task):
+    """One pass over a node's training rows."""
+
+    numeric: tuple[str, ...]
+    """A node that lacks one of these columns or of `text` is skipped."""
+    text: tuple[str, ...]
+    columns: tuple[str, ...]
+    """The columns to count."""
+    budget_share: float | None = Field(ge=1e-3, le=1)
+    """This pass's share of the survey's privacy budget. Unset, the counts are exact."""
+
+    @property
+    def level(self) -> Level:
+        return "updates" if self.budget_share is None else "private"
+
+
+class CountNames(Count):
+    """Answer with the Names in the labels and in these text columns."""
+
+
+class CountValues(Count):
+    """Upload `counts`: for each column, its cells between each two of its edges, then its missing cells.
+
+    The tensors `edges` and `lengths` hold all the columns' edges, end to end, and how many each has.
+    """
+
+
+class Counted(Section):
+    noise: float = Field(ge=0, le=1e9)
+    """The deviation of the noise on each count."""
+
+
+class Names(Counted):
+    classes: _NameCounts
+    categories: dict[str, _NameCounts] = Field(max_length=MAX_COLUMNS)
