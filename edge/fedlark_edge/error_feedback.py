@@ -14,8 +14,8 @@ from fedlark_edge.work import Node, Work
 def pack_with_feedback(work: Work[Any], node: Node, quantizer: Quantizer, update: Float32s) -> Packed:
     """Packs the update with the node's residual, and stores the new residual before anything leaves.
 
-    If the round is repeated, or the model has not moved, the last upload was not applied. The residual from
-    before that upload then holds again.
+    A repeated round starts from the same residual, and so sends the same bytes. If the model has not moved
+    since the last round, the cloud discarded that round, and its residual goes with it.
     """
     order, key = work.order, f"residual/{work.order.stage}"
     origin = {
@@ -26,8 +26,10 @@ def pack_with_feedback(work: Work[Any], node: Node, quantizer: Quantizer, update
     stored = codec.decode(node.state.get(key) or b"")
     same = {name for name, value in origin.items() if stored and np.array_equal(stored[name], value)}
     residual = np.zeros_like(update)
-    if "run" in same:
-        residual = stored["before" if same & {"round", "model"} else "after"]
+    if same >= {"run", "round"}:
+        residual = stored["before"]
+    elif same == {"run"}:
+        residual = stored["after"]
     packed = quantizer.pack(update + residual)
     after = update + residual - quantizer.unpack(packed)
     node.state.put(key, codec.encode({**origin, "before": residual, "after": after}))

@@ -70,8 +70,7 @@ def _lean_round(job: Job, round_: Round, model: TrainedModel, state: Tensors, ta
     state["weights"] = model.weights + velocity
     velocity[gradients.shape[1] :] = 0  # momentum could make a buffer, such as a variance, invalid
     state["velocity"] = velocity
-    if best:
-        state["gradients"] = gradients
+    state["gradients"] = gradients if best else np.zeros_like(gradients)
 
     round_.metrics |= {**fits[best]._asdict(), "step_size": pacer.step_size}
     distances = target.distance(fits[0], answers.good), target.distance(fits[best], answers.good)
