@@ -12,6 +12,7 @@ import pandas as pd
 from fedlark_core.arrays import Ints
 from fedlark_core.config.data import DataConfig
 from fedlark_core.errors import FedlarkError
+from fedlark_core.node_ids import check_node_ids
 from fedlark_core.rows import Rows
 from fedlark_core.seeds import generator_for
 from fedlark_edge.data import cells, files, images, partition, sc2, srsran, tables
@@ -88,7 +89,7 @@ def _node_column(frame: pd.DataFrame, config: DataConfig) -> tuple[Ints, list[st
     codes, distinct = cells.distinct(frame, config.node)
     ids = [cells.plain(cell) if isinstance(cell, float) else " ".join(str(cell).split()) for cell in distinct]
     nodes = {node: index for index, node in enumerate(sorted(set(ids) - {""}))}
-    files.check_node_ids((node, f"{node!r} in {cells.source_of(frame)}") for node in nodes)
+    check_node_ids((node, f"{node!r} in {cells.source_of(frame)}") for node in nodes)
     return cells.recode(codes, [nodes.get(node, -1) for node in ids]), list(nodes)
 
 
@@ -97,7 +98,7 @@ def _positions_by_node(frame: pd.DataFrame, name: str, config: DataConfig) -> di
         tables.require(frame, config.node, "node")
         owners, nodes = _node_column(frame, config)
     else:
-        files.check_node_ids([(name, repr(cells.source_of(frame)))])
+        check_node_ids([(name, repr(cells.source_of(frame)))])
         owners, nodes = np.zeros(len(frame), dtype=np.int8), [name]
     if not nodes:
         raise FedlarkError(f"{cells.source_of(frame)}: the node column {config.node!r} is empty")
@@ -207,7 +208,7 @@ def open_dataset(source: Source, config: DataConfig, seed: int) -> Dataset:
         return _one_table(tidy(source, "the data"), "node", config, seed)
     if not source:
         raise FedlarkError("the data has no nodes")
-    files.check_node_ids((str(key), f"the key {key!r}") for key in source)
+    check_node_ids((str(key), f"the key {key!r}") for key in source)
     frames = {str(key): frame for key, frame in source.items()}
     return _table_a_node(
         lambda node: tidy(frames[node], f"the table of {node!r}"), list(frames), config, seed

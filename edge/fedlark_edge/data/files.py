@@ -1,20 +1,19 @@
 """Table files by format, and the node that each stands for."""
 
-import unicodedata
 import zipfile
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow
 
-from fedlark_core.config.data import MAX_NODES, DataConfig
+from fedlark_core.config.data import DataConfig
 from fedlark_core.errors import FedlarkError
+from fedlark_core.node_ids import check_node_ids
 from fedlark_edge.data.cells import tidy
 from fedlark_edge.data.delimited import COMPRESSIONS, READ_ERRORS, read_table
 
-MAX_NODE_ID_LENGTH = 128
 _DELIMITED = (".csv", ".tsv", ".tab")
 _PARQUET = (".parquet", ".pq")
 _WORKBOOKS = (".xlsx", ".xls", ".ods")
@@ -29,27 +28,6 @@ def _stem_and_format(path: Path) -> tuple[str, str]:
 
 def node_id(path: Path) -> str:
     return _stem_and_format(path)[0]
-
-
-def check_node_ids(named: Iterable[tuple[str, str]]) -> None:
-    """Refuses ids that are unprintable, too long or too many, or that differ in case or accent form alone.
-
-    `named` pairs each id with where it came from.
-    """
-    seen: dict[str, str] = {}
-    for node, origin in named:
-        if (
-            not node
-            or len(node) > MAX_NODE_ID_LENGTH
-            or not node.replace("\N{ZERO WIDTH JOINER}", "").isprintable()
-        ):
-            raise FedlarkError(f"{origin}: a node id has 1 to {MAX_NODE_ID_LENGTH} printable characters")
-        key = unicodedata.normalize("NFKC", node).casefold()
-        if key in seen:
-            raise FedlarkError(f"{seen[key]} and {origin} both stand for the node {node!r}: rename one")
-        seen[key] = origin
-        if len(seen) > MAX_NODES:
-            raise FedlarkError(f"the dataset has more nodes than the limit of {MAX_NODES:,}")
 
 
 def visible_files(folder: Path) -> list[Path]:

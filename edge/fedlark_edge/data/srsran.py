@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from fedlark_core.errors import FedlarkError
+from fedlark_core.node_ids import check_node_ids
 from fedlark_edge.data import cells
 from fedlark_edge.data.delimited import read_header, read_table
-from fedlark_edge.data.files import check_node_ids
 
 MIN_ROWS = 500
 _SUFFIX = "_metrics.csv"
