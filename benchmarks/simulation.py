@@ -61,5 +61,6 @@ if __name__ == "__main__":
     )
     print(
         f"| a round of W, {NODES} nodes, in-process | {ours_s:.3f} s "
-        f"| Flower's tuned simulation {flower_s:.2f} s, pfl {pfl_s:.2f} s | {min(flower_s, pfl_s) / ours_s:.1f}x |"
+        f"| Flower's tuned simulation {flower_s:.2f} s, pfl {pfl_s:.2f} s "
+        f"| {min(flower_s, pfl_s) / ours_s:.1f}x |"
     )

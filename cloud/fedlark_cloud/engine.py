@@ -142,7 +142,6 @@ def _check_deadline(session: Session, deadline_s: float) -> None:
     """Stops the run before any training if a method cannot meet the deadline on the first channels."""
     shortest_s, slowest = 0.0, ""
     for name in session.config.methods:
-        session.record.method = name
         account = Account(session, name)
         workloads: list[Workload] = []
         with suppress(RehearsedError, RefusedError):

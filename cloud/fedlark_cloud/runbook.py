@@ -66,9 +66,10 @@ class RunBook:
         return record
 
     def save(self, record: RunRecord, also: Writes | None = None) -> None:
-        """Stores the record with whatever must agree with it. A finished run needs no checkpoints."""
+        """Stores the record with whatever must agree with it. Checkpoints go once they can serve no more."""
         writes = {("runs", record.id): record.model_dump_json().encode(), **(also or {})}
-        self.store.write(writes, drop=[bucket(record.id, "work")] if record.state == "finished" else ())
+        is_over = record.state in ("finished", "cancelled")
+        self.store.write(writes, drop=[bucket(record.id, "work")] if is_over else ())
 
     def record(self, run_id: str) -> RunRecord | None:
         (blob,) = self.store.get("runs", [run_id])
