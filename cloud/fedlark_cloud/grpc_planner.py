@@ -1,5 +1,6 @@
 """The planner seam's networked side: the cloud's client of the optimizer service."""
 
+import logging
 from pathlib import Path
 
 import grpc
@@ -10,6 +11,8 @@ from fedlark_core.net.credentials import Credential
 from fedlark_core.net.plan_wire import MESSAGE_OPTIONS, plan_from_wire, request_to_wire
 from fedlark_core.planning import Plan, PlanRequest
 from fedlark_core.v1.optimizer_pb2_grpc import OptimizerStub
+
+log = logging.getLogger(__name__)
 
 # Far above the time of the largest plan. Keepalives notice a dead optimizer much sooner.
 TIMEOUT_S = 300.0
@@ -27,11 +30,15 @@ class GrpcPlanner:
     def __init__(self, address: str, credential_path: Path) -> None:
         self._address, self._credential_path = address, credential_path
         self._connection: tuple[grpc.Channel, OptimizerStub, Credential] | None = None
+        self._logged_cause = ""
 
     def plan(self, request: PlanRequest) -> Plan:
         """Raises UnavailableError while the optimizer is down, so that the caller can wait and ask again."""
         if self._connection is None:
-            credential = Credential.read(self._credential_path)
+            try:
+                credential = Credential.read(self._credential_path)
+            except UnavailableError as error:
+                raise self._waiting("no credential yet") from error
             channel = open_channel(self._address, credential, MESSAGE_OPTIONS)
             self._connection = channel, OptimizerStub(channel), credential
         _, stub, credential = self._connection
@@ -41,9 +48,16 @@ class GrpcPlanner:
             if error.code() not in _PASSING:
                 raise FedlarkError(f"the optimizer refused to plan: {error.details()}") from None
             self.close()
-            cause = error.code().name.lower().replace("_", " ")
-            raise UnavailableError(f"waiting for the optimizer at {self._address} ({cause})") from error
+            raise self._waiting(error.code().name.lower().replace("_", " ")) from error
+        self._logged_cause = ""
         return plan_from_wire(answer)
+
+    def _waiting(self, cause: str) -> UnavailableError:
+        """The message reaches the open status page, so the address and the path go to the log alone."""
+        if cause != self._logged_cause:
+            log.warning("optimizer at %s, credential %s: %s", self._address, self._credential_path, cause)
+            self._logged_cause = cause
+        return UnavailableError(f"waiting for the optimizer ({cause})")
 
     def close(self) -> None:
         if self._connection:

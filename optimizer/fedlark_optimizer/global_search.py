@@ -57,12 +57,12 @@ class _Best(NamedTuple):
 
 def solve_global(problem: Problem) -> Solution | None:
     """The least-energy plan, or None if there is none."""
-    for best in deque(_passes(problem, None), maxlen=1):
-        rounds = problem.progress + best.surplus
-        return Solution(
-            best.surplus / rounds, rounds, choose_routes(problem.routes, best.operation, best.usable)
-        )
-    return None
+    last_pass = deque(_passes(problem, None), maxlen=1)
+    if not last_pass:
+        return None
+    surplus, operation, usable, _, _ = last_pass[0]
+    rounds = problem.progress + surplus
+    return Solution(surplus / rounds, rounds, choose_routes(problem.routes, operation, usable))
 
 
 def whole_rounds_below_optimum(problem: Problem, near_rounds: float | None) -> int | None:

@@ -120,11 +120,11 @@ def test_planning_needs_the_token_and_the_health_check_does_not(service):
 def test_the_client_outlasts_an_optimizer_that_returns_with_new_keys(tmp_path):
     published = tmp_path / "published"
     with optimizer(tmp_path / "first", published) as address:
-        with pytest.raises(UnavailableError, match="waiting for"):
+        with pytest.raises(UnavailableError, match=r"^waiting for the optimizer \(no credential yet\)$"):
             GrpcPlanner(address, tmp_path / "not yet written").plan(REQUEST)
         planner = GrpcPlanner(address, published)
         before = planner.plan(REQUEST)
-    with pytest.raises(UnavailableError, match="waiting for the optimizer"):
+    with pytest.raises(UnavailableError, match=r"^waiting for the optimizer \(unavailable\)$"):
         planner.plan(REQUEST)
     with optimizer(tmp_path / "second", published, address), closing(planner):
         assert planner.plan(REQUEST).energy_j == before.energy_j

@@ -147,7 +147,8 @@ def _times_s(frame: pd.DataFrame, path: Path) -> Floats:
     times_s: Floats = cells.numbers(frame, column)
     if (wrong := ~(np.abs(times_s) < LATEST_TIME_S)).any():
         raise cells.cell_error(frame, column, wrong, "is not a time in seconds")
-    return np.subtract(times_s, times_s.min())
+    since_start_s: Floats = times_s - times_s.min()
+    return since_start_s
 
 
 def _tracks(frame: pd.DataFrame, path: Path) -> tuple[list[str], Ints]:
