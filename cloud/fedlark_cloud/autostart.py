@@ -32,7 +32,7 @@ class Wanted:
 
 
 def autostart(queue: RunQueue, wanted: Sequence[Wanted]) -> None:
-    """Call before the queue starts. A run that was cancelled or deleted stays so; a failed one is tried again."""
+    """Call before the queue starts. A cancelled or deleted run stays so; a failed one is tried again."""
     store = queue.book.store
     started = {key: run_id.decode() for key, run_id in store.items(_BUCKET).items()}
     for key in started.keys() - {run.key for run in wanted}:

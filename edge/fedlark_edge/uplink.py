@@ -1,4 +1,4 @@
-"""The agent's connection to the cloud: it dials out, keeps one stream open, and dials again when that ends."""
+"""The connection to the cloud: the agent dials out, keeps one stream open, and redials when it ends."""
 
 import logging
 import os

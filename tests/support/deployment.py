@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from fedlark_core.errors import UnavailableError
 from fedlark_core.net.credentials import keep_secret
 from fedlark_core.net.home import Home
 from support import program
+from support.namespaces import enter, own_namespace
 
 _PRELOADED = [
     "fedlark.cli",
@@ -33,7 +35,7 @@ _PRELOADED = [
 
 @cache
 def _forks():
-    """A fork of a process that has imported the libraries starts in milliseconds. It has opened no channel."""
+    """Forks of a process that has imported the libraries, but opened no channel, start in milliseconds."""
     multiprocessing.set_forkserver_preload(_PRELOADED)
     with mock.patch.dict(os.environ, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1"):
         forkserver.ensure_running()
@@ -41,8 +43,11 @@ def _forks():
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """Below the range of outgoing connections, one of which could else take it while its service restarts."""
+    while True:
+        port = 10_000 + secrets.randbelow(20_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def until(condition, timeout_s=90):
@@ -56,10 +61,13 @@ def until(condition, timeout_s=90):
     raise TimeoutError(f"line {condition.__code__.co_firstlineno} was still false after {timeout_s} s")
 
 
-def redis_command(folder, port, password):
-    settings = {"port": port, "bind": "127.0.0.1", "dir": folder, "requirepass": password, "save": ""}
-    settings |= {"appendonly": "yes", "appendfsync": "always"}
-    return [program("redis-server"), *(str(part) for key in settings for part in (f"--{key}", settings[key]))]
+def assert_same_outcome(result, reference, methods):
+    """Batching nodes differently changes rounding, so accuracy may differ by half a point."""
+    assert result.skipped == {}
+    for name in methods:
+        found, expected = result.methods[name], reference.methods[name]
+        assert (found.dropped, found.rounds, list(found.nodes)) == ({}, expected.rounds, list(expected.nodes))
+        assert abs(found.edge_accuracy - expected.edge_accuracy) <= 0.005, name
 
 
 class Deployment:
@@ -72,6 +80,7 @@ class Deployment:
         self.ports = {name: free_port() for name in ("redis", "rest", "gateway", "optimizer")}
         self.gateway = f"127.0.0.1:{self.ports['gateway']}"
         self.url = f"http://127.0.0.1:{self.ports['rest']}"
+        self.redis_url = f"redis://127.0.0.1:{self.ports['redis']}"
         self.client = Client(self.url, keep_secret(self.home.admin_token))
         self.processes, self._recipes = {}, {}
 
@@ -85,23 +94,29 @@ class Deployment:
             for name in self._recipes:
                 print(f"--- {name}\n{self.log(name)[-3000:]}")
 
+    def start_redis(self):
+        command = [program("redis-server"), "--bind", "127.0.0.1", "--port", self.ports["redis"]]
+        command += ["--dir", self.folder, "--requirepass", self.password]
+        command += ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
+        self.start("redis", command, is_fedlark=False)
+
     def start_servers(self, *cloud_options, **variables):
         optimizer = f"127.0.0.1:{self.ports['optimizer']}"
-        self.start("redis", redis_command(self.folder, self.ports["redis"], self.password), is_fedlark=False)
+        self.start_redis()
         self.start("optimizer", ["optimizer", "--listen", optimizer])
         variables = {
             "FEDLARK_RUNS": "none",
             "FEDLARK_PORT": str(self.ports["rest"]),
             "FEDLARK_GATEWAY": self.gateway,
             "FEDLARK_OPTIMIZER": optimizer,
-            "FEDLARK_REDIS_URL": f"redis://127.0.0.1:{self.ports['redis']}",
+            "FEDLARK_REDIS_URL": self.redis_url,
             "FEDLARK_REDIS_PASSWORD_FILE": str(self.folder / "password"),
             **variables,
         }
         self.start("cloud", ["cloud", *cloud_options], **variables)
 
     def start_edge(self, name, *options, **variables):
-        self.start(name, ["edge", "--cloud", self.gateway, *options], **variables)
+        self.start(name, ["edge", *options], **{"FEDLARK_CLOUD": self.gateway, **variables})
 
     def start(self, name, arguments, is_fedlark=True, **variables):
         self._recipes[name] = list(map(str, arguments)), is_fedlark, variables
@@ -115,7 +130,9 @@ class Deployment:
         log = self.folder / f"{name}.log"
         log.touch()
         if is_fedlark and not self.fresh:
-            self.processes[name] = _forks().Process(target=_run_fedlark, args=(arguments, variables, log))
+            self.processes[name] = _forks().Process(
+                target=_run_fedlark, args=(arguments, variables, log, own_namespace())
+            )
             self.processes[name].start()
             return
         command = [sys.executable, "-m", "fedlark", *arguments] if is_fedlark else arguments
@@ -156,9 +173,11 @@ class Deployment:
         return until(lambda: self.client.result(run_id))
 
 
-def _run_fedlark(arguments, variables, log):
+def _run_fedlark(arguments, variables, log, namespace):
     from fedlark.cli import main
 
+    if namespace:
+        enter(namespace)
     os.environ.clear()
     os.environ.update(variables)
     with log.open("a") as output:
