@@ -3,18 +3,19 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from fedlark_cloud import checkpoints
-from fedlark_cloud.asking import Answer, Answers, Question
+from fedlark_cloud.asking import Answer, Answers, F, Question
 from fedlark_cloud.histogram import CERTAIN, FIXED_EDGES, Histogram
 from fedlark_cloud.job import Job
 from fedlark_core.arrays import Floats
 from fedlark_core.config.data import MAX_CLASSES
 from fedlark_core.encoding import MAX_CATEGORIES, Encoding, Scale, bounded_encoding, commonest, fit_scale
 from fedlark_core.errors import FedlarkError, RefusedError
+from fedlark_core.messages import Problem
 from fedlark_core.rows import BINARY_CLASSES
 from fedlark_core.tasks.survey import (
     PUBLIC_CLASSES,
@@ -65,7 +66,9 @@ def _common_header(job: Job) -> Header:
     agreeing = [header for header in headers if tuple(sorted(header.columns)) == columns]
     votes = Counter(name for header in agreeing for name in header.text)
     text = tuple(name for name in columns if 2 * votes[name] >= count)
-    return Header(columns=agreeing[0].columns if bounds else columns, text=text, bounds=bounds)
+    text_label = 2 * sum(header.text_label for header in agreeing) >= count
+    ordered = agreeing[0].columns if bounds else columns
+    return Header(columns=ordered, text=text, text_label=text_label, bounds=bounds)
 
 
 @dataclass(frozen=True)
@@ -109,7 +112,7 @@ class _Survey:
         undeclared = tuple(name for name in self.header.text if name not in categories)
         if undeclared or not classes:
             question = Question(CountNames(**self._pass(undeclared, _NAMES_SHARE)), Names)
-            answers = self._answered(self.job.ask(question, "counting categories"))
+            answers = answered(self.job.ask(question, "counting categories"), "the survey")
             classes = classes or self._classes(answers)
             for name in undeclared:
                 counts = _summed([answer.facts.categories.get(name, {}) for answer in answers])
@@ -124,7 +127,8 @@ class _Survey:
         }
         rows = sum(self.job.nodes[answer.node].train_rows for answer in answers)
         binary_rows = sum(counts.get(name, 0) for name in BINARY_CLASSES)
-        if set(found) <= set(BINARY_CLASSES) and binary_rows > rows / 2 - CERTAIN * noise:
+        may_be_binary = not self.header.text_label and binary_rows > rows / 2 - CERTAIN * noise
+        if may_be_binary and set(found) <= set(BINARY_CLASSES):
             return BINARY_CLASSES
         if len(found) > 1:
             return commonest(found, MAX_CLASSES)
@@ -166,18 +170,19 @@ class _Survey:
             layout={"counts": (np.dtype(np.float32), (int(lengths.sum()),))},
             check=check,
         )
-        answers = self._answered(self.job.ask(question, "surveying columns"))
+        answers = answered(self.job.ask(question, "surveying columns"), "the survey")
         total = np.zeros(lengths.sum())
         for answer in answers:
             total += answer.tensors["counts"]
         return np.split(total, np.cumsum(lengths)[:-1]), _noise_of_sum(answers)
 
-    @staticmethod
-    def _answered(answers: Answers[Any]) -> Answers[Any]:
-        if not answers:
-            cause = answers.first_reason("refused", "skipped", "failed", "rejected", "missing")
-            raise RefusedError(f"no node took part in the survey; {cause}")
-        return answers
+
+def answered(answers: Answers[F], what: str) -> Answers[F]:
+    """With no answer at all the method cannot go on, but the run's other methods may."""
+    if not answers:
+        cause = answers.first_reason(*get_args(Problem))
+        raise RefusedError(f"no node took part in {what}; {cause}")
+    return answers
 
 
 def _summed(parts: list[Mapping[str, float]]) -> dict[str, float]:

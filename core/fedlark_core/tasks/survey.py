@@ -22,6 +22,7 @@ class ReadHeader(PrivateTask):
 class Header(Section):
     columns: tuple[str, ...] = Field(min_length=1, max_length=MAX_COLUMNS)
     text: tuple[str, ...] = Field(max_length=MAX_COLUMNS)
+    text_label: bool
     bounds: tuple[float, float] | None = None
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,10 @@ def upload_rows(work: Work[Any], node: Node, upload: UploadRows) -> Examples:
     config, encoding = work.config, upload.encoding
     rows = _stored_sample(work, node, upload) if upload.source == "private" else node.rows.train
     rows = rows[encoding.labels(rows) >= 0]
-    if upload.share < 1:
+    most_rows = math.ceil(upload.share * len(node.rows.train))
+    if len(rows) > most_rows:
         drawn = generator_for(config.seed, "upload", node.id).permutation(len(rows))
-        rows = rows[np.sort(drawn[: int(np.ceil(upload.share * len(rows)))])]
+        rows = rows[np.sort(drawn[:most_rows])]
     x, y = encoding.features(rows), encoding.labels(rows)
     if upload.source != "raw":
         x, y = smote(x, y, config.privacy.smote_neighbours, seed_for(config.seed, "smote", node.id))

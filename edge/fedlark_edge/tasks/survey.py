@@ -34,9 +34,13 @@ from fedlark_edge.work import Node, SkipError, Work, handles
 def read_header(work: Work[ReadHeader]) -> Iterator[Reply]:
     def answer(node: Node) -> Reply:
         rows = node.rows.train
-        return node.reply(
-            facts=Header(columns=rows.columns, text=tuple(sorted(rows.categories)), bounds=rows.bounds)
+        header = Header(
+            columns=rows.columns,
+            text=tuple(sorted(rows.categories)),
+            text_label=not any(name.isdigit() for name in rows.classes),
+            bounds=rows.bounds,
         )
+        return node.reply(facts=header)
 
     return work.each(answer)
 
