@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fedlark.api import run as run
+    from fedlark.client import Client as Client
     from fedlark.planning import plan as plan
     from fedlark.predictor import Predictor as Predictor
     from fedlark.run_folder import RunResult as RunResult
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from fedlark_core.radio.csi import Setting as Setting
 
 _HOMES = {
+    "Client": "fedlark.client",
     "Csi": "fedlark_core.radio.csi",
     "FedlarkError": "fedlark_core.errors",
     "Job": "fedlark_cloud.job",

@@ -1,0 +1,48 @@
+"""The web application, put together."""
+
+from importlib.metadata import version
+
+from fastapi import APIRouter, FastAPI, Security
+from fastapi.security import HTTPBearer
+from fastapi.staticfiles import StaticFiles
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+
+from fedlark_cloud.rest import dashboard, fleet_routes, output_routes, run_routes
+from fedlark_cloud.rest.access import Access
+from fedlark_cloud.rest.errors import documented, handle_errors
+from fedlark_cloud.rest.guard import MAX_BODY_BYTES, Guard
+from fedlark_cloud.rest.models import Error
+from fedlark_cloud.rest.monitor import Monitor
+from fedlark_cloud.rest.output_routes import RenderReport
+from fedlark_cloud.rest.status_routes import event_routes, open_routes
+from fedlark_cloud.run_queue import RunQueue
+
+
+def create_app(queue: RunQueue, monitor: Monitor, token: str, render_report: RenderReport) -> FastAPI:
+    app = FastAPI(
+        title="fedlark",
+        version=version("fedlark"),
+        summary="Run and watch federated learning across wireless edge devices.",
+        description="Accuracies are fractions. Energy and radio time are modelled, not measured.",
+        docs_url=None,  # FastAPI's viewers load from a CDN.
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        responses={429: {"model": Error, "description": "A rate limit was passed."}},
+    )
+    access = app.state.access = Access(token)
+    app.state.events = monitor.events
+    # Guard checks the token. This dependency only tells OpenAPI which routes need it.
+    bearer = HTTPBearer(scheme_name="token", description="The admin token.", auto_error=False)
+    guarded = APIRouter(dependencies=[Security(bearer)], responses=documented(401, 403, 422, 503))
+    guarded.include_router(run_routes.routes(queue, monitor.events))
+    guarded.include_router(event_routes(queue, monitor))
+    guarded.include_router(output_routes.routes(queue, render_report))
+    guarded.include_router(fleet_routes.routes(queue, monitor))
+    for router in (open_routes(queue, monitor), guarded, dashboard.routes(access)):
+        app.include_router(router)
+    app.mount("/static", StaticFiles(directory=dashboard.FILES))
+    handle_errors(app)
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)  # for chunked bodies
+    app.add_middleware(Guard, access=access)
+    return app

@@ -1,0 +1,136 @@
+"""The bodies of requests and responses. The Python client shares them, so this imports no web framework."""
+
+from typing import Generic, Literal, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+
+from fedlark_cloud.gateway.devices import Device
+from fedlark_cloud.runbook import State
+from fedlark_core.results import RoundRecord
+
+T = TypeVar("T")
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True, defer_build=True)
+
+
+class Error(Body):
+    """The body of every error."""
+
+    code: str = Field(examples=["not_found"])
+    """The HTTP status in words."""
+    detail: str = Field(examples=["there is no run 'abc'"])
+    """One line that names the cause."""
+
+
+class Page(Body, Generic[T]):
+    items: list[T]
+    total: int
+    next_offset: int | None
+    """The `offset` of the next page; null on the last."""
+
+
+class Health(Body):
+    status: Literal["ok"] = "ok"
+
+
+class RunStatus(Body):
+    id: str = Field(examples=["20270102-101500-3fa9c1"])
+    state: State
+    method: str | None = Field(examples=["fedavg"])
+    round: int = Field(examples=[7])
+    """Rounds that the method has finished."""
+    planned_rounds: int | None = Field(examples=[16])
+    activity: str = Field(examples=["training"])
+    """What the run is doing or waiting for."""
+    error: str | None
+    """Why it failed. A cause can name a node or a file, so it is given only with the token."""
+
+
+class Status(Body):
+    agents: int = Field(examples=[3])
+    nodes: int = Field(examples=[89])
+    run: RunStatus | None
+    """The run in progress, or else the latest one."""
+
+
+class Submission(Body, extra="forbid", defer_build=False):
+    preset: str = Field("frames", max_length=100, examples=["frames"])
+    settings: dict[str, JsonValue] = Field(
+        default={}, examples=[{"methods": ["local", "fedavg"], "rounds": 5, "privacy.epsilon": 2}]
+    )
+    """Overrides of the preset, nested or with dotted keys. They can name no path and no code."""
+    name: str = Field("", max_length=200, examples=["five rounds"])
+
+
+class Preset(Body):
+    name: str
+    study: str
+    methods: list[str]
+    """Those that it runs."""
+    all_methods: list[str]
+    """Those that its study has."""
+
+
+class RoundSummary(Body):
+    """A round in totals, whatever the number of nodes."""
+
+    run_id: str
+    method: str
+    round: int
+    wall_s: float
+    energy_j: float
+    time_s: float
+    remaining_s: float
+    uplink_bytes: int
+    late: bool
+    eta: float
+    steps: int
+    served: int
+    relayed: int
+    dropped: int
+    metrics: dict[str, float] = Field(examples=[{"loss": 0.41, "accuracy": 0.83}])
+
+    @classmethod
+    def of(cls, run_id: str, record: RoundRecord) -> Self:
+        plan = record.plan
+        totals = {"served": len(plan.x), "relayed": sum(plan.x.values()), "dropped": len(record.dropped)}
+        return cls.model_validate({"run_id": run_id, **dict(record), **dict(plan), **totals})
+
+
+class Node(Body):
+    """One node in one run. Its channel and plan are those of the run's latest round, if it was in it."""
+
+    id: str = Field(examples=["car-7"])
+    agent: str | None = None
+    """The connected agent that holds it now."""
+    gain_bs: float | None = Field(None, examples=[3.2e-12])
+    """Linear power gain to the base station."""
+    gain_uav: float | None = None
+    position_m: tuple[float, float] | None = None
+    f_hz: float | None = None
+    p_w: float | None = None
+    relayed: bool | None = None
+    epsilon: dict[str, float] = {}
+    """Privacy spent, by method."""
+    accuracy: dict[str, float] = {}
+    """On its test rows, by finished method."""
+    gain_over_local: dict[str, float] = {}
+    """Its accuracy less that of its `local` model, by finished method."""
+    left_out: str | None = None
+    """The latest reason that it missed part of the run."""
+
+
+class Agent(Body):
+    name: str
+    device: bool
+    """Whether it joined with a device's credential."""
+    nodes: int
+    """How many it holds."""
+
+
+class IssuedDevice(Body):
+    device: Device
+    credential: str
+    """What the device joins with. It is shown only here."""

@@ -1,0 +1,69 @@
+"""Each node's latest state, joined from the fleet, the latest round and the result."""
+
+from collections.abc import Mapping
+
+from fedlark_cloud.rest.models import Node
+from fedlark_cloud.runbook import RunBook, RunRecord
+from fedlark_cloud.session import Observer
+from fedlark_core.messages import Problem
+from fedlark_core.results import Result, RoundRecord
+
+
+class Absences(Observer):
+    """Why nodes were left out of the run in progress, before a round or a result has recorded it."""
+
+    def __init__(self) -> None:
+        self._latest: tuple[str, dict[str, str]] = "", {}
+
+    def node_left_out(self, run_id: str, node: str, problem: Problem, reason: str) -> None:
+        if self._latest[0] != run_id:
+            self._latest = run_id, {}
+        self._latest[1][node] = reason
+
+    def of(self, run_id: str) -> dict[str, str]:
+        latest_id, reasons = self._latest
+        return reasons.copy() if latest_id == run_id else {}
+
+
+def node_views(
+    book: RunBook, record: RunRecord | None, holders: Mapping[str, str], absences: Absences
+) -> list[Node]:
+    """In order of id."""
+    result = book.result(record.id) if record else None
+    last = sum(record.rounds.values()) - 1 if record else -1
+    latest = next(book.rounds(record, last), None) if record and last >= 0 else None
+    reasons = dict(result.skipped) if result else {}
+    for method in result.methods.values() if result else ():
+        reasons |= method.dropped
+    reasons |= (latest.dropped if latest else {}) | (absences.of(record.id) if record else {})
+    ids = {*holders, *reasons, *(result.nodes if result else ()), *(latest.channel.gain_bs if latest else ())}
+    nodes = [Node(id=node, agent=holders.get(node), left_out=reasons.get(node)) for node in sorted(ids)]
+    for node in nodes:
+        if latest:
+            _add_round(node, latest)
+        if result:
+            _add_scores(node, result)
+    return nodes
+
+
+def _add_round(node: Node, record: RoundRecord) -> None:
+    channel, plan, name = record.channel, record.plan, node.id
+    node.gain_bs, node.gain_uav = channel.gain_bs.get(name), channel.gain_uav.get(name)
+    node.position_m, node.f_hz, node.p_w = channel.position_m.get(name), plan.f.get(name), plan.p.get(name)
+    node.relayed = bool(plan.x[name]) if name in plan.x else None
+    if name in record.epsilon:
+        node.epsilon[record.method] = record.epsilon[name]
+
+
+def _add_scores(node: Node, result: Result) -> None:
+    for name, method in result.methods.items():
+        if score := method.nodes.get(node.id):
+            node.accuracy[name] = score.accuracy
+            if score.epsilon is None:
+                node.epsilon.pop(name, None)
+            else:
+                node.epsilon[name] = score.epsilon
+    if (alone := node.accuracy.get("local")) is not None:
+        node.gain_over_local = {
+            name: value - alone for name, value in node.accuracy.items() if name != "local"
+        }

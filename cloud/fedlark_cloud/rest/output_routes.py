@@ -1,0 +1,92 @@
+"""What a run has produced: rounds, result, report and models."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Query, Response
+from fastapi.responses import HTMLResponse
+
+from fedlark_cloud.rest.errors import documented
+from fedlark_cloud.rest.models import Page, RoundSummary
+from fedlark_cloud.rest.paging import DEFAULT_LIMIT, Limit, Offset, page
+from fedlark_cloud.rest.run_routes import RunId, find_run
+from fedlark_cloud.run_queue import RunQueue
+from fedlark_cloud.runbook import RunRecord
+from fedlark_core.results import Result, RoundRecord
+
+RenderReport = Callable[[Result, Iterable[RoundRecord]], str]
+MethodFilter = Annotated[str | None, Query(max_length=200, examples=["fedavg"])]
+MAX_PAGE_NODES = 50_000
+"""A page of rounds ends early once its rounds hold this many nodes in all."""
+_BINARY = "application/octet-stream"
+
+
+def routes(queue: RunQueue, render_report: RenderReport) -> APIRouter:
+    router = APIRouter(prefix="/v1/runs/{run_id}", tags=["outputs"], responses=documented(404))
+    book = queue.book
+
+    def result_of(record: RunRecord) -> Result:
+        result = book.result(record.id)
+        if not (result and result.methods):
+            raise HTTPException(409, f"run {record.id} is {record.state}, and no method of it has finished")
+        return result
+
+    def round_page(run_id: str, method: str | None, offset: int, limit: int) -> Page[RoundRecord]:
+        record = find_run(queue, run_id)
+        total = sum(count for name, count in record.rounds.items() if method in (None, name))
+        return page(list(_bounded(book.rounds(record, offset, limit, method))), offset, total)
+
+    @router.get("/rounds")
+    def list_rounds(
+        run_id: RunId, method: MethodFilter = None, offset: Offset = 0, limit: Limit = DEFAULT_LIMIT
+    ) -> Page[RoundRecord]:
+        """The lines of rounds.jsonl, in the order in which they ran."""
+        return round_page(run_id, method, offset, limit)
+
+    @router.get("/round-summaries")
+    def list_round_summaries(
+        run_id: RunId, method: MethodFilter = None, offset: Offset = 0, limit: Limit = DEFAULT_LIMIT
+    ) -> Page[RoundSummary]:
+        """The same rounds, in totals."""
+        rounds = round_page(run_id, method, offset, limit)
+        return page([RoundSummary.of(run_id, record) for record in rounds.items], offset, rounds.total)
+
+    @router.get("/result", responses=documented(409))
+    def get_result(run_id: RunId) -> Result:
+        """result.json, with the methods that have finished so far."""
+        return result_of(find_run(queue, run_id))
+
+    @router.get("/report", response_class=HTMLResponse, responses=documented(409))
+    def get_report(run_id: RunId) -> Response:
+        """report.html, with the methods that have finished so far."""
+        record = find_run(queue, run_id)
+        return HTMLResponse(render_report(result_of(record), book.rounds(record)))
+
+    @router.get(
+        "/model", response_class=Response, responses={200: {"content": {_BINARY: {}}}, **documented(409)}
+    )
+    def get_model(run_id: RunId, method: MethodFilter = None) -> Response:
+        """A method's global model as safetensors; by default the last method's that has one.
+
+        Personal models stay on their nodes.
+        """
+        record = find_run(queue, run_id)
+        having = [name for name, found in result_of(record).methods.items() if found.has_global_model]
+        chosen = method or (having[-1] if having else "")
+        if chosen not in having or not (blob := book.model(record.id, chosen)):
+            raise HTTPException(
+                404, f"the methods of this run with a global model are: {', '.join(having) or 'none'}"
+            )
+        disposition = f'attachment; filename="{record.id}-{chosen}.safetensors"'
+        return Response(blob, media_type=_BINARY, headers={"Content-Disposition": disposition})
+
+    return router
+
+
+def _bounded(rounds: Iterable[RoundRecord]) -> Iterator[RoundRecord]:
+    nodes = 0
+    for record in rounds:
+        yield record
+        nodes += len(record.channel.gain_bs)
+        if nodes >= MAX_PAGE_NODES:
+            return
