@@ -12,8 +12,8 @@ from fedlark_cloud.account import Account
 from fedlark_cloud.job import Job
 from fedlark_cloud.registry import outcome_of
 from fedlark_cloud.road import Fit
+from fedlark_core.config.vehicles import REFERENCE
 
-REFERENCE = "bs-uav-dyni"
 _MOST_GROWTH, _MOST_SHRINKAGE, _BACK_OFF = 1.5, 0.7, 0.25
 _LARGEST_STEP_SIZE = 100.0
 _MOST_FAILURES = 8

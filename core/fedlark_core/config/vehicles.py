@@ -6,6 +6,9 @@ from pydantic import Field, model_validator
 
 from fedlark_core.config.section import Section
 
+REFERENCE = "bs-uav-dyni"
+"""The published proposal, which other methods are measured against."""
+
 
 class VehiclesConfig(Section):
     """The vehicle count is `data.nodes`, and the labels of each are `data.classes_per_node`."""

@@ -1,8 +1,9 @@
 """The tasks of the vehicles study."""
 
+import math
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from fedlark_core.config.section import Section
 from fedlark_core.results import Count, Fraction
@@ -50,6 +51,13 @@ class Digit(Section):
     predicted: Label
     pixels: str = Field(max_length=2 * MAX_PICTURE_SIDE**2, pattern="^[0-9a-f]*$")
     """One byte a pixel, row by row, in hexadecimal."""
+
+    @field_validator("pixels")
+    @classmethod
+    def _square(cls, pixels: str) -> str:
+        if not pixels or 2 * math.isqrt(len(pixels) // 2) ** 2 != len(pixels):
+            raise ValueError("the picture is not square")
+        return pixels
 
 
 class MapPoint(Section):

@@ -1,6 +1,7 @@
 """A round of plain federated training."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from fedlark_edge.scoring import log_loss
 from fedlark_edge.work import Node, SkipError, Work, handles
 
 
-@handles(TrainPacked)
 @handles(Train)
 def train(work: Work[Train]) -> Iterator[Reply]:
     task, weights = work.task, work.tensors["weights"]
@@ -37,6 +37,11 @@ def train(work: Work[Train]) -> Iterator[Reply]:
         return node.reply(upload, rows=trained.rows)
 
     return work.stacked(task.blueprint, task.recipe, prepare, answer)
+
+
+@handles(TrainPacked)
+def train_packed(work: Work[Any]) -> Iterable[Reply]:
+    return train(work)
 
 
 def _monitor(work: Work[Train], node: Node) -> Float32s:

@@ -6,11 +6,10 @@ import numpy as np
 
 from fedlark_core.arrays import Float32s
 from fedlark_core.messages import Reply
-from fedlark_core.probabilities import softmax
 from fedlark_core.tasks.vehicles import Classes, MeasureFit, MeasureGradient, MeasurePixels
 from fedlark_core.trained_model import Blueprint
+from fedlark_core.training.loss import row_losses
 from fedlark_core.training.trainer import gradients
-from fedlark_edge.scoring import log_loss
 from fedlark_edge.work import Examples, Node, Work, handles
 
 
@@ -53,6 +52,7 @@ def measure_gradient(work: Work[MeasureGradient]) -> Iterator[Reply]:
 
 
 def _fit(blueprint: Blueprint, weights: Float32s, examples: Examples) -> Float32s:
-    probabilities = softmax(blueprint.architecture.logits(weights, examples.x))
-    accuracy = np.mean(probabilities.argmax(axis=1) == examples.y)
-    return np.array([log_loss(probabilities, examples.y), accuracy], np.float32)
+    """The loss is not clipped, or a wildly overconfident model could pass for a good one."""
+    logits = blueprint.architecture.logits(weights, examples.x)
+    accuracy = np.mean(logits.argmax(axis=1) == examples.y)
+    return np.array([row_losses(logits, examples.y).mean(), accuracy], np.float32)

@@ -8,7 +8,7 @@ from fedlark_core.results import Result, RoundRecord
 
 _MODULES = {
     "frames": ("frames_tables", "frames_figures"),
-    "vehicles": ("frames_tables", "frames_figures"),
+    "vehicles": ("vehicles_tables", "vehicles_figures"),
 }
 TITLES = {"frames": "Frame-error prediction", "vehicles": "Vehicles and the UAV relay"}
 

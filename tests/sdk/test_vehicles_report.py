@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from vehicles_study import write_digits
+
+import fedlark
+from fedlark.report import studies
+from fedlark.report.vehicles_tables import held_out
+from fedlark_core.radio.csi import Csi
+from fedlark_edge.data.vehicles import open_vehicles
+
+
+def titles(result):
+    return [picture.title for picture in studies.figures(result, result.round_records())]
+
+
+def test_the_report_has_every_figure_and_pictures_only_held_out_images(tmp_path):
+    images = write_digits(tmp_path)
+    result = fedlark.run("vehicles", data=images, methods=["bs-uav-dyni", "lean"], rounds=3, local_epochs=2)
+    assert titles(result) == [
+        *("Round by round", "Energy and time by scenario", "The plans over time", "Who is relayed"),
+        *("The road", "Sample digits", "t-SNE view"),
+    ]
+    assert [row[0] for row in studies.tables(result)[0].rows] == ["bs-uav-dyni", "lean"]
+    rows = open_vehicles(images, result.config.data, seed=0).held_out
+    labels = {
+        np.rint(255 * image).astype(np.uint8).tobytes().hex(): str(label)
+        for image, label in zip(rows.values, rows.labels, strict=True)
+    }
+    score = held_out(result.methods["lean"])
+    assert [labels[digit.pixels] for digit in score.gallery.digits] == [
+        str(label) for label in rows.labels[:40]
+    ]
+    assert np.mean([point.label == point.predicted for point in score.gallery.points]) == score.accuracy
+
+
+def test_without_positions_or_pictures_their_figures_are_left_out(tmp_path):
+    settings = {"methods": ["bs-dyni"], "rounds": 1, "local_epochs": 1, "vehicles.pictures": False}
+    result = fedlark.run(
+        "vehicles", data=write_digits(tmp_path), csi=lambda *_: Csi(1e-12, 0), settings=settings
+    )
+    assert titles(result) == ["Energy and time by scenario", "The plans over time", "Who is relayed"]
+
+
+@pytest.mark.long
+def test_the_preset_meets_its_targets():
+    methods = fedlark.run("vehicles").methods
+    reference, lean = methods["bs-uav-dyni"], methods["lean"]
+    assert all(method.test_accuracy >= 0.8 and not method.missed_deadline for method in methods.values())
+    assert lean.energy_j < reference.energy_j / 20
+    assert lean.train_loss <= reference.train_loss
+    assert lean.test_accuracy >= reference.test_accuracy - 0.005
