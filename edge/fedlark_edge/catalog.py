@@ -1,11 +1,13 @@
 """The datasets that an agent can serve, by name. A run's config only ever picks one of these names."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from fedlark_core.config.run import RunConfig
 from fedlark_core.errors import FedlarkError
 from fedlark_core.messages import OWN_DATASET
 from fedlark_edge.data.datasets import BUILT_IN, Dataset, Source, open_dataset
+from fedlark_edge.data.images import image_files
 from fedlark_edge.data.vehicles import open_vehicles
 
 
@@ -16,7 +18,10 @@ class Catalog:
 
     def suits(self, config: RunConfig) -> bool:
         """Whether the operator's own data is what a run that names no dataset should use."""
-        return OWN_DATASET in self._sources and config.study == "frames"
+        own = self._sources.get(OWN_DATASET)
+        if config.study == "vehicles":
+            return isinstance(own, Path) and bool(image_files(own))
+        return own is not None
 
     def open(self, name: str, config: RunConfig) -> Dataset:
         if name not in self._sources:

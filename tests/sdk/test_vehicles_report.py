@@ -41,6 +41,13 @@ def test_without_positions_or_pictures_their_figures_are_left_out(tmp_path):
     assert titles(result) == ["Energy and time by scenario", "The plans over time", "Who is relayed"]
 
 
+def test_blank_images_give_a_chance_result(tmp_path):
+    path = write_digits(tmp_path) / "digits-images-idx3-ubyte"
+    path.write_bytes(path.read_bytes()[:16].ljust(path.stat().st_size, b"\0"))
+    result = fedlark.run("vehicles", data=tmp_path, methods=["bs-dyni"], rounds=1, local_epochs=1)
+    assert result.methods["bs-dyni"].test_accuracy < 0.2
+
+
 @pytest.mark.long
 def test_the_preset_meets_its_targets():
     methods = fedlark.run("vehicles").methods

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from fedlark_core.arrays import Ints
-from fedlark_core.config.data import DataConfig
+from fedlark_core.config.data import MAX_COLUMNS, DataConfig
 from fedlark_core.errors import FedlarkError
 from fedlark_core.rows import Rows
 from fedlark_core.seeds import generator_for
@@ -18,6 +18,7 @@ TRAIN_ROWS = (138, 67, 109, 185, 91, 94, 73, 107, 76, 220)
 TEST_ROWS = (35, 17, 28, 47, 23, 24, 19, 27, 19, 55)
 LEAST_HELD_OUT_SHARE = 0.2
 _LEAST_CLASS_IMAGES = 5
+_LEAST_PIXELS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +40,10 @@ def open_vehicles(source: Source, config: DataConfig, seed: int) -> RoadDataset:
         raise FedlarkError("the vehicles study needs images: give IDX files, or the built-in mnist")
     path = source if isinstance(source, Path) else None
     rows = images.load_images(path)
+    if not _LEAST_PIXELS <= len(rows.columns) <= MAX_COLUMNS:
+        raise FedlarkError(
+            f"an image must have {_LEAST_PIXELS} to {MAX_COLUMNS:,} pixels, not {len(rows.columns):,}"
+        )
     generator = generator_for(seed, "vehicles")
     train, test = _deal(rows, config, generator.permutation(len(rows)))
     nodes = node_names("vehicle", config.nodes)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedlark_core.arrays import Ints
+from fedlark_core.arrays import Float32s, Floats, Ints
 from fedlark_core.errors import FedlarkError
 from fedlark_core.messages import Reply
 from fedlark_core.rows import Rows
@@ -51,13 +51,7 @@ def score_held_out(work: Work[ScoreHeldOut]) -> Iterator[Reply]:
 
 
 def _gallery(rows: Rows, predicted: Ints, classes: tuple[str, ...], seed: int) -> Gallery:
-    from sklearn.decomposition import PCA  # scikit-learn takes a second to import
-    from sklearn.manifold import TSNE
-
     values = rows.values[:GALLERY_POINTS]
-    reduced = PCA(min(_TSNE_INPUTS, *values.shape), random_state=seed).fit_transform(values)
-    tsne = TSNE(perplexity=min(30, len(values) / 4), max_iter=_TSNE_ITERATIONS, random_state=seed)
-    places = tsne.fit_transform(reduced).astype(float).round(2)
     names = [
         {"label": rows.classes[label], "predicted": classes[guess]}
         for label, guess in zip(rows.labels[: len(values)], predicted, strict=False)
@@ -67,5 +61,17 @@ def _gallery(rows: Rows, predicted: Ints, classes: tuple[str, ...], seed: int) -
     pictures = np.rint(255 * values[: GALLERY_DIGITS if is_drawable else 0]).astype(np.uint8)
     return Gallery(
         digits=tuple(Digit(**names[i], pixels=pixels.tobytes().hex()) for i, pixels in enumerate(pictures)),
-        points=tuple(MapPoint(**names[i], x=x, y=y) for i, (x, y) in enumerate(places)),
+        points=tuple(MapPoint(**names[i], x=x, y=y) for i, (x, y) in enumerate(_map(values, seed))),
     )
+
+
+def _map(values: Float32s, seed: int) -> Floats:
+    from sklearn.decomposition import PCA  # scikit-learn takes a second to import
+    from sklearn.manifold import TSNE
+
+    if (values == values[0]).all():  # t-SNE would divide by their spread, and crash the process
+        return np.zeros((len(values), 2))
+    reduced = PCA(min(_TSNE_INPUTS, *values.shape), random_state=seed).fit_transform(values)
+    tsne = TSNE(perplexity=min(30, len(values) / 4), max_iter=_TSNE_ITERATIONS, random_state=seed)
+    places: Floats = tsne.fit_transform(reduced).astype(float).round(2)
+    return places

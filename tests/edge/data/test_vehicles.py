@@ -1,9 +1,12 @@
 from collections import Counter
 
 import pytest
+from vehicles_study import write_digits
 
+from fedlark_core.config.build import build_config
 from fedlark_core.config.data import DataConfig
 from fedlark_core.errors import FedlarkError
+from fedlark_edge.catalog import Catalog
 from fedlark_edge.data.vehicles import open_vehicles
 from support import shared
 
@@ -46,6 +49,14 @@ def test_the_deal_follows_the_seed_alone():
 def test_idx_files_are_dealt_but_not_taken_for_public():
     dataset, _ = dealt(10, shared("data/mnist"))
     assert (len(dataset.held_out), dataset.is_public) == (10_000 - 1454, False)
+
+
+def test_an_agents_own_data_serves_the_study_only_if_it_is_images(tmp_path):
+    catalog, config = Catalog({"own": tmp_path}), build_config("vehicles")
+    (tmp_path / "radio.csv").write_text("snr,error\n1,0\n")
+    assert not catalog.suits(config)
+    write_digits(tmp_path)
+    assert catalog.suits(config)
 
 
 def test_tables_and_too_many_labels_are_refused(tmp_path):
