@@ -17,6 +17,14 @@ x-health: &health
   timeout: 10s
   start_period: 2m
 
+# What the edges were set up from, so that `fedlark scale` gives new ones the same.
+x-edge-variables: &edge-variables
+  fedlark.variable.FEDLARK_DATA: ${FEDLARK_DATA:-}
+  fedlark.variable.FEDLARK_SHARE: ${FEDLARK_SHARE:-}
+  fedlark.variable.FEDLARK_EPSILON_CAP: ${FEDLARK_EPSILON_CAP:-}
+  fedlark.variable.FEDLARK_THREADS: ${FEDLARK_THREADS:-}
+  fedlark.variable.FEDLARK_LOG_JSON: ${FEDLARK_LOG_JSON:-}
+
 services:
   redis:
     image: redis:7.2-bookworm
@@ -57,6 +65,7 @@ services:
 
   cloud:
     <<: *fedlark
+    labels: *edge-variables
     command: [cloud, --host, 0.0.0.0, --gateway, "0.0.0.0:50051", --optimizer, "optimizer:50052"]
     environment:
       FEDLARK_REDIS_URL: redis://redis:6379
@@ -84,6 +93,7 @@ services:
 
   edge:
     <<: *fedlark
+    labels: *edge-variables
     command: [edge, --cloud, "cloud:50051", --ready-file, /tmp/ready]
     environment:
       FEDLARK_DATA: ${FEDLARK_DATA:+/data/_/_/_/_/_/_/_/${FEDLARK_DATA}}
@@ -106,6 +116,33 @@ services:
       <<: *health
       test: [CMD, test, -e, /tmp/ready]
 
+  prometheus:
+    profiles: [monitoring]
+    image: prom/prometheus:v3.5.0
+    restart: unless-stopped
+    volumes:
+      - ./deploy/monitoring/prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - prometheus:/prometheus
+
+  grafana:
+    profiles: [monitoring]
+    image: grafana/grafana:12.1.0
+    restart: unless-stopped
+    # It shows only what the open /metrics route does, so it has viewers and no accounts.
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_AUTH_BASIC_ENABLED: "false"
+      GF_AUTH_DISABLE_LOGIN_FORM: "true"
+      GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/provisioning/dashboards/fedlark.json
+    ports:
+      - 127.0.0.1:${FEDLARK_GRAFANA_PORT:-3000}:3000
+    volumes:
+      - ./deploy/monitoring/grafana:/etc/grafana/provisioning:ro
+    depends_on: [prometheus]
+
 networks:
   back:
     internal: true
@@ -119,3 +156,4 @@ volumes:
   cloud:
   edge-access:
   edge:
+  prometheus:

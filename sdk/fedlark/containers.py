@@ -13,6 +13,7 @@ from fedlark_core.errors import FedlarkError
 from fedlark_core.net.home import Home
 
 _LABEL = "com.docker.compose"
+_VARIABLE = "fedlark.variable."
 _REST_PORT = 8000
 _HOME = Home(Path("/var/lib/fedlark"))
 _TIMEOUT_S = 10
@@ -29,6 +30,8 @@ class Container:
     rest_port: int | None
     """Where the host reaches the cloud's REST API."""
     compose_files: tuple[str, ...]
+    variables: dict[str, str]
+    """Those that Compose set up the edges from."""
 
 
 def project_name() -> str:
@@ -77,4 +80,7 @@ def _container(listed: dict[str, Any]) -> Container:
         is_running=listed["State"] == "running",
         rest_port=next(ports, None),
         compose_files=tuple(labels.get(f"{_LABEL}.project.config_files", "").split(",")),
+        variables={
+            key.removeprefix(_VARIABLE): value for key, value in labels.items() if key.startswith(_VARIABLE)
+        },
     )

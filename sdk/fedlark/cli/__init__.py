@@ -10,6 +10,7 @@ from fedlark.cli.plan import plan
 from fedlark.cli.predict import export, predict
 from fedlark.cli.remote import cancel, report, status, submit
 from fedlark.cli.run import run
+from fedlark.cli.stack import down, scale, up
 from fedlark_core.errors import FedlarkError
 
 app = typer.Typer(
@@ -19,7 +20,7 @@ app.command()(run)
 app.command()(plan)
 app.command()(predict)
 app.command()(export)
-for command in (status, submit, cancel, report):
+for command in (up, scale, down, status, submit, cancel, report):
     app.command()(command)
 for service in (services.cloud, services.edge, services.optimizer):
     app.command()(service)

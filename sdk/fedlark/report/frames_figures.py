@@ -50,7 +50,9 @@ def _accuracy(result: Result) -> Picture:
         _by_error_rate(panels[1], result, groups)
         legend(figure)
     return picture(
-        figure, "Accuracy", "Dots are edge accuracy, diamonds frame accuracy. Lines are the baselines."
+        figure,
+        "Against the baselines, and by error rate",
+        "Dots are edge accuracy, diamonds frame accuracy. Lines are the baselines.",
     )
 
 
