@@ -28,7 +28,7 @@ class SecureStream:
 
     def uniform(self, shape: Shape) -> Floats:
         """Uniform on [0, 1), with 53 random bits each."""
-        words = np.frombuffer(self._bytes(8 * _count(shape)), "<u8")
+        words = np.frombuffer(self.random_bytes(8 * _count(shape)), "<u8")
         return ((words >> 11).view(np.int64) * 2.0**-53).reshape(shape)
 
     def normal(self, shape: Shape) -> Floats:
@@ -39,7 +39,7 @@ class SecureStream:
 
     def normal32(self, count: int) -> Float32s:
         """Standard normal in single precision, several times faster: the noise for float32 gradients."""
-        words = np.frombuffer(self._bytes(12 * ((count + 1) // 2)), "<u4") >> 1
+        words = np.frombuffer(self.random_bytes(12 * ((count + 1) // 2)), "<u4") >> 1
         radial, fine, angular = words.view(np.int32).astype(np.float32).reshape(3, -1)
         # A second word fills in below the first, so that the tail reaches 9 deviations and not just 6.
         fine += 0.5
@@ -63,7 +63,7 @@ class SecureStream:
             kept = np.concatenate([kept, kept[-1] + gaps.cumsum()])
         return kept[1 : kept.searchsorted(rows)].astype(np.int64)
 
-    def _bytes(self, count: int) -> bytes:
+    def random_bytes(self, count: int) -> bytes:
         return self._cipher.update(bytes(count))
 
 

@@ -1,0 +1,34 @@
+"""Users' own models, by name. Settings carry the name; the code is installed wherever it runs."""
+
+from collections.abc import Callable
+from importlib.metadata import entry_points
+from typing import TYPE_CHECKING
+
+from fedlark_core.errors import FedlarkError
+
+if TYPE_CHECKING:
+    from torch import nn
+
+ModelFactory = Callable[[int, int], "nn.Module"]
+BUILT_IN = ("student", "softmax", "cbsdnn", "cnn")
+ENTRY_POINT_GROUP = "fedlark.models"
+
+_factories: dict[str, ModelFactory] = {}
+
+
+def register_model(name: str, factory: ModelFactory) -> None:
+    """Make `name` usable as a model. `factory(inputs, classes)` builds a module from rows to logits."""
+    if name in BUILT_IN:
+        raise FedlarkError(f"The model name {name!r} is built in; choose another.")
+    _factories[name] = factory
+
+
+def model_factory(name: str) -> ModelFactory:
+    """The factory registered under `name`, in this process or by an installed package's entry point."""
+    if name not in _factories:
+        installed = entry_points(group=ENTRY_POINT_GROUP)
+        if name not in installed.names:
+            known = ", ".join([*BUILT_IN, *sorted({*_factories, *installed.names})])
+            raise FedlarkError(f"Unknown model {name!r}; the models here are {known}.")
+        _factories[name] = installed[name].load()
+    return _factories[name]

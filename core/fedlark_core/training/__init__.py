@@ -1,0 +1,1 @@
+"""Local training of many nodes at once; `trainer.train` is the way in."""

@@ -1,0 +1,59 @@
+"""What the trainer is given for one node, and what it hands back."""
+
+from dataclasses import dataclass
+
+from fedlark_core.arrays import Float32s, Ints
+from fedlark_core.secure_random import SecureStream
+
+
+@dataclass(frozen=True)
+class DpSgd:
+    """Each step samples every row with probability `sample_rate`, clips each row's gradient to norm `clip`,
+    adds noise of deviation `noise_multiplier * clip` to their sum, and divides by the expected batch size."""
+
+    noise_multiplier: float
+    sample_rate: float
+    clip: float
+    stream: SecureStream
+
+
+@dataclass(frozen=True)
+class Moments:
+    """An optimizer's memory after `steps` steps, to carry from one job to the next."""
+
+    first: Float32s
+    second: Float32s
+    steps: int = 0
+
+
+@dataclass(frozen=True)
+class Job:
+    """One node's training: `steps` steps from `weights` on the rows `x`, whose classes are `y`."""
+
+    weights: Float32s
+    x: Float32s
+    y: Ints
+    steps: int
+    seed: int
+    teacher_logits: Float32s | None = None
+    """The teacher's logits for `x`; with them the loss is the distillation loss."""
+    validation: tuple[Float32s, Ints] | None = None
+    """Rows scored after each epoch. The weights of the lowest loss are kept, and patience applies."""
+    correction: Float32s | None = None
+    """Added to every gradient."""
+    privacy: DpSgd | None = None
+    moments: Moments | None = None
+    """Where the optimizer resumes; the result then carries its new moments."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    """The new weights, and the work really done.
+
+    Under DP-SGD `rows` is the expected count, because the true batch sizes are part of the secret.
+    """
+
+    weights: Float32s
+    steps: int
+    rows: int
+    moments: Moments | None = None
