@@ -59,3 +59,5 @@ class TeacherConfig(Section):
     """Stop after this many epochs with no gain in accuracy or loss on a fifth of each upload."""
     max_steps: int | None = Field(1200, ge=1, le=1_000_000_000)
     """Most steps, whatever the number of rows; unset, only `max_epochs` and `patience` end training."""
+    anneal: bool = True
+    """Lower the rate steadily towards zero, over the steps that these limits allow."""
