@@ -19,6 +19,7 @@ from fedlark_edge.data import cells, files, images, partition, sc2, srsran, tabl
 from fedlark_edge.data.simulator import simulate_link
 
 BUILT_IN = ("simulated", "colosseum", "mnist")
+_GATHER_THREADS = 2
 Source = Path | str | pd.DataFrame | Mapping[str, pd.DataFrame]
 
 
@@ -68,13 +69,12 @@ def _check_error_value(frames: Callable[[str], pd.DataFrame], nodes: list[str], 
 
 
 def _pool(rows: Rows, positions: Mapping[str, Ints], config: DataConfig) -> Dataset:
+    """Gathers every node's rows now, so that the pooled copy can be freed."""
+    with ThreadPoolExecutor(_GATHER_THREADS) as threads:
+        gathered = threads.map(lambda own: tables.own_rows(rows, own, config), positions.values())
+        by_node = dict(zip(positions, gathered, strict=True))
     unowned = len(rows) - sum(map(len, positions.values()))
-    return Dataset(
-        sorted(positions),
-        config,
-        lambda node: tables.own_rows(rows, positions[node], config),
-        dropped=unowned,
-    )
+    return Dataset(sorted(by_node), config, by_node.__getitem__, dropped=unowned)
 
 
 def _partitioned(rows: Rows, order: Ints | None, timed: bool, config: DataConfig, seed: int) -> Dataset:
