@@ -1,5 +1,27 @@
 """The built-in methods, one file each. Importing a module registers its method."""
 
-from fedlark_cloud.methods import dp_fed, ensemble, fedadam, fedavg, fedprox, lean, local, scaffold, surrogate
+from fedlark_cloud.methods import (
+    distillation,
+    dp_fed,
+    ensemble,
+    fedadam,
+    fedavg,
+    fedprox,
+    lean,
+    local,
+    scaffold,
+    surrogate,
+)
 
-__all__ = ["dp_fed", "ensemble", "fedadam", "fedavg", "fedprox", "lean", "local", "scaffold", "surrogate"]
+__all__ = [
+    "distillation",
+    "dp_fed",
+    "ensemble",
+    "fedadam",
+    "fedavg",
+    "fedprox",
+    "lean",
+    "local",
+    "scaffold",
+    "surrogate",
+]

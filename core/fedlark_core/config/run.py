@@ -60,7 +60,9 @@ class BaselineConfig(Section):
 class RunConfig(Section):
     study: Literal["frames", "vehicles"] = "frames"
     """Frame-error prediction on tables, or images on the road."""
-    methods: tuple[MethodName, ...] = Field(default=("local", "fedavg"), min_length=1, max_length=64)
+    methods: tuple[MethodName, ...] = Field(
+        default=("local", "fedavg", "dp-fed", "kd-smote"), min_length=1, max_length=64
+    )
     """The methods to run, in order."""
     seed: int = Field(default=0, ge=0, lt=2**63)
     """Keys all randomness but that of differential privacy."""
