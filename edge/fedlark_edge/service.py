@@ -8,7 +8,7 @@ from fedlark_core.config.run import RunConfig
 from fedlark_core.errors import FedlarkError
 from fedlark_core.messages import OWN_DATASET, Order, Reply
 from fedlark_core.net import wire
-from fedlark_core.net.chunks import CHUNK_BYTES, MAX_TENSOR_BYTES
+from fedlark_core.net.chunks import MAX_TENSOR_BYTES
 from fedlark_core.v1 import fleet_pb2 as pb
 from fedlark_edge.agent import Agent
 from fedlark_edge.uplink import Stream, Uplink
@@ -16,6 +16,7 @@ from fedlark_edge.uplink import Stream, Uplink
 log = logging.getLogger(__name__)
 _GATHER_S = 0.05
 """Replies that follow each other this closely travel in one message."""
+_GATHER_BYTES = 2**19
 
 
 def serve(agent: Agent, uplink: Uplink) -> None:
@@ -53,7 +54,7 @@ def _answer(agent: Agent, stream: Stream, order: pb.Order) -> None:
             return
         gathered.append(wire.write_reply(reply))
         size_bytes, first_s = size_bytes + reply.size_bytes, first_s or time.monotonic()
-        if size_bytes > CHUNK_BYTES // 2 or time.monotonic() - first_s > _GATHER_S:
+        if size_bytes > _GATHER_BYTES or time.monotonic() - first_s > _GATHER_S:
             stream.send(pb.AgentMessage(replies=pb.Replies(order_id=order.id, replies=gathered)))
             gathered, size_bytes, first_s = [], 0, 0.0
     if gathered:

@@ -28,6 +28,7 @@ _PRELOADED = [
     "fedlark_core.training.trainer",
     "fedlark_edge.service",
     "fedlark_optimizer.service",
+    "opacus.accountants.analysis.rdp",
     "pytest",
     "scipy.special",
 ]

@@ -54,6 +54,11 @@ class Link(ExitStack):
         for name in self._names.values():
             self._run("netns", "exec", name, self._nft, rules)
 
+    def limit(self, rate):
+        for name in self._names.values():
+            shaping = f"qdisc add dev wire root tbf rate {rate} burst 16kb latency 400ms"
+            self._run("netns", "exec", name, program("tc"), *shaping.split())
+
     def lost_packets(self):
         listing = self._run("netns", "exec", self._names["cloud"], self._nft, "list ruleset")
         return int(listing.split("packets ")[1].split()[0])

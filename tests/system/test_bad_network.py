@@ -55,3 +55,12 @@ def test_a_run_waits_out_a_partition_of_30_s(link, deployment):
     assert all("waiting for the cloud" in deployment.log(name) for name in "ab")
     link.lose(0)
     assert_same_outcome(deployment.result(run_id), fedlark.run(settings=settings), ["fedavg"])
+
+
+@pytest.mark.long
+def test_a_large_model_crosses_a_slow_link_without_being_taken_for_silence(link, deployment):
+    link.limit("1mbit")
+    settings = SETTINGS | {"rounds": 1, "data.nodes": 1, "model.hidden": [1100, 1100]}
+    outcome = deployment.result(deployment.submit(settings), timeout_s=300).methods["fedavg"]
+    assert outcome.uplink_bytes > 4 * 2**20
+    assert " left: " not in deployment.log("cloud")

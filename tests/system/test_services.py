@@ -131,10 +131,11 @@ def test_a_silent_agent_is_cut_off_within_10_s_but_not_one_that_is_only_busy(dep
         (["edge", "--data", "no/such/folder"], "no/such/folder does not exist"),
         (["edge", "--data", "a=.", "--data", "a=.."], "two datasets are named 'a'"),
         (["edge", "--credential", "fedlark1.cut"], "credential is damaged"),
+        (["edge", "--cloud", "http://127.0.0.1:1"], "HOST:PORT"),
         (["edge", "--epsilon-cap", "nan"], "--epsilon-cap"),
         (["cloud", "--set", "round=3"], "unknown setting 'round'"),
         (["cloud", "--runs", "frame"], "unknown preset 'frame'"),
-        (["cloud", "--gateway", "127.0.0.1:99999"], "cannot listen"),
+        (["cloud", "--gateway", "127.0.0.1:99999"], "HOST:PORT"),
     ],
 )
 def test_a_bad_option_stops_the_service_with_one_line(deployment, arguments, cause):

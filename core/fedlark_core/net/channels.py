@@ -1,5 +1,6 @@
 """TLS channels and server ports, tuned so that a dead peer is noticed and a restarted one is found."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,6 +15,7 @@ Options = tuple[tuple[str, Any], ...]
 _KEEPALIVE: Options = (
     ("grpc.keepalive_time_ms", 3000),
     ("grpc.keepalive_timeout_ms", 6000),
+    ("grpc.http2.ping_timeout_ms", 6000),  # The line above alone leaves the wait for an answer at a minute.
     ("grpc.http2.max_pings_without_data", 0),
 )
 SERVER_OPTIONS: Options = (
@@ -22,7 +24,7 @@ SERVER_OPTIONS: Options = (
     ("grpc.so_reuseport", 0),  # Or a second server would silently share the port.
     ("grpc.server_handshake_timeout_ms", 20_000),
 )
-_CLIENT_OPTIONS: Options = (
+CLIENT_OPTIONS: Options = (
     *_KEEPALIVE,
     ("grpc.ssl_target_name_override", SERVER_NAME),
     ("grpc.initial_reconnect_backoff_ms", 200),
@@ -34,20 +36,29 @@ _CLIENT_OPTIONS: Options = (
 )
 
 
+def check_address(address: str) -> None:
+    """gRPC would wrap a port that is too high, and take a missing one for 443."""
+    match = re.fullmatch(r"(?:[\w.-]+|\[[\w:.%]+\]):([0-9]{1,5})", address)
+    if not match or int(match[1]) > 65535:
+        raise FedlarkError(f"{address!r} is not an address of the form HOST:PORT")
+
+
 def open_channel(address: str, credential: Credential, options: Options = ()) -> grpc.Channel:
     """Trusts the credential's certificate alone. Pass `credential.metadata` with every call."""
+    check_address(address)
     trust = grpc.ssl_channel_credentials(credential.certificate_pem)
-    return grpc.secure_channel(address, trust, (*_CLIENT_OPTIONS, *options))
+    return grpc.secure_channel(address, trust, (*CLIENT_OPTIONS, *options))
 
 
 def listen(server: grpc.Server | grpc.aio.Server, address: str, identity: Identity) -> int:
     """Adds a TLS port to a server that was made with SERVER_OPTIONS, and returns the port's number."""
+    check_address(address)
     proof = grpc.ssl_server_credentials([(identity.key_pem, identity.credential.certificate_pem)])
     try:
         return server.add_secure_port(address, proof)
     except RuntimeError:
         raise FedlarkError(
-            f"cannot listen on {address}: is it in use, or not of the form HOST:PORT?"
+            f"cannot listen on {address}: is it in use, or not an address of this host?"
         ) from None
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from fedlark_core.errors import FedlarkError
 from fedlark_core.v1.fleet_pb2 import Chunk
 
-CHUNK_BYTES = 2**20
+CHUNK_BYTES = 64 * 2**10
+"""Small, because keepalives wait behind a chunk and must get through even on a slow link."""
 MAX_TENSOR_BYTES = 256 * 2**20
 """To or from one node, in one exchange."""
 MAX_MESSAGE_BYTES = MAX_TENSOR_BYTES + 64 * 2**20

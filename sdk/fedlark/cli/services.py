@@ -141,6 +141,9 @@ def edge(
     sources = _sources(data or [os.environ.get("FEDLARK_DATA", "")])
     os.environ.setdefault("OMP_NUM_THREADS", str(threads))
     _begin(log_json, plugins)
+    from fedlark_core.net.channels import check_address
+
+    check_address(cloud)
     from fedlark_edge.agent import Agent
     from fedlark_edge.catalog import Catalog
     from fedlark_edge.csi.hooks import channel_option, load_function
