@@ -7,8 +7,8 @@ from scipy.ndimage import binary_propagation
 
 from fedlark_core.arrays import Floats
 
-_MAGNITUDES = 4.0 ** np.arange(-40, 33)
-FIXED_EDGES = np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES])
+_MAGNITUDES = np.ldexp(1.0, np.arange(-80, 65, 2))
+FIXED_EDGES: Floats = np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES])
 """The first bins of every column, which owe nothing to the rows: zero, and 1e-24 to 2e19 on either side."""
 
 # Thresholds, in deviations of the noise. One phantom bin at 1e19 would ruin a column's scale, so a bin
@@ -70,4 +70,4 @@ class Histogram:
         above = np.cumsum(mass) / mass.sum()
         below = np.append(0, above[:-1])
         ends = np.column_stack([np.where(is_zero, 0, low), np.where(is_zero, 0, high)])
-        return np.interp(shares, np.column_stack([below, above]).ravel(), ends.ravel())
+        return np.asarray(np.interp(shares, np.column_stack([below, above]).ravel(), ends.ravel()))

@@ -11,6 +11,7 @@ import numpy as np
 
 from fedlark_cloud import workload
 from fedlark_cloud.asking import Answer, NoFacts, Question
+from fedlark_cloud.checks import Layout
 from fedlark_cloud.job import Job, Outcome
 from fedlark_cloud.registry import method
 from fedlark_cloud.survey import answered, findings
@@ -64,7 +65,7 @@ def _distil(job: Job, source: Source, fine_tune: bool) -> Outcome:
         job.once(f"teacher/{source}", lambda inner: _teacher(inner, upload, found.quantiles).to_bytes())
     )
     task = Distil(method=job.method, teacher=teacher.blueprint, upload=upload, fine_tune=fine_tune)
-    tensors = {"teacher": teacher.weights, "quantiles": found.quantiles}
+    tensors: Tensors = {"teacher": teacher.weights, "quantiles": found.quantiles}
     return job.scored_round(Question(task, Score, tensors), students)
 
 
@@ -77,7 +78,7 @@ def _teacher(job: Job, upload: UploadRows, quantiles: Floats) -> TrainedModel:
         if not 0 < len(x) == len(y) <= most_rows[answer.node] or not 0 <= y.min() <= y.max() < classes:
             raise FedlarkError("its upload has an impossible number of rows, or an unknown class")
 
-    layout = {"x": (np.dtype(np.float32), (None, inputs)), "y": (np.dtype(np.int16), (None,))}
+    layout: Layout = {"x": (np.dtype(np.float32), (None, inputs)), "y": (np.dtype(np.int16), (None,))}
     question = Question(upload, NoFacts, {"quantiles": quantiles}, layout=layout, check=check)
     work = Workload(
         upload_bytes={node: _HEADER_BYTES + rows * (4 * inputs + 2) for node, rows in most_rows.items()},

@@ -61,7 +61,9 @@ class _NumericBins:
         edges = self._value(self.cuts)
         closes_tie = np.append(False, edges[1:] == edges[:-1])
         edges = np.where(closes_tie, np.nextafter(edges, np.inf), edges)
-        found = np.searchsorted(edges[1:-1], np.nan_to_num(cells, nan=self._value(np.array(0.5))), "right")
+        found = np.searchsorted(
+            edges[1:-1], np.nan_to_num(cells, nan=float(np.median(self.quantiles))), "right"
+        )
         return np.where(np.isnan(cells) & bool(self.missing), 0, found + self.missing)
 
     def cells(self, index: Ints, within: Floats) -> Floats:

@@ -9,8 +9,8 @@ from fedlark_core.messages import Reply
 from fedlark_core.tasks.basic import TrainAlone
 from fedlark_core.trained_model import Blueprint, TrainedModel
 from fedlark_core.training.trainer import Job, Trained
-from fedlark_edge.scoring import keep, score_model
-from fedlark_edge.work import Node, SkipError, Work, handles
+from fedlark_edge.own_model import keep_and_score, own_job
+from fedlark_edge.work import Node, Work, handles
 
 
 @handles(TrainAlone)
@@ -25,18 +25,12 @@ def train_alone(work: Work[TrainAlone]) -> Iterator[Reply]:
 
     def prepare(node: Node) -> Job:
         blueprint = blueprints[node.id]
-        (x, y), validation = work.encoded(node, blueprint.encoding)
-        if not len(y):
-            raise SkipError("none of its training rows has a known class")
         weights = blueprint.architecture.initial(work.seed(node, "initial"))
-        return Job(
-            weights, x, y, node.steps, work.seed(node), validation=validation if len(validation.y) else None
-        )
+        return own_job(weights, work.encoded(node, blueprint.encoding), node.steps, work.seed(node))
 
     def answer(node: Node, trained: Trained) -> Reply:
         model = TrainedModel(blueprints[node.id], trained.weights)
-        keep(work, node, work.task.method, model)
-        return node.reply(facts=score_model(work, node, model), rows=trained.rows)
+        return keep_and_score(work, node, work.task.method, model, trained.rows)
 
     for nodes in by_shape.values():
         yield from replace(work, nodes=nodes).stacked(

@@ -1,8 +1,8 @@
 """A node's side of distillation: the upload for the teacher, and the student that learns from it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
 
 import numpy as np
 
@@ -10,9 +10,9 @@ from fedlark_core.messages import Reply
 from fedlark_core.tasks.private import Distil, UploadRows
 from fedlark_core.trained_model import Blueprint, TrainedModel
 from fedlark_core.training.trainer import Job, Trained
+from fedlark_edge.own_model import keep_and_score, own_job
 from fedlark_edge.privacy.budget import survey_cost
 from fedlark_edge.privacy.uploads import sample_series, upload_rows
-from fedlark_edge.scoring import keep, score_model
 from fedlark_edge.work import Encoded, Examples, Node, SkipError, Work, handles
 
 _VALIDATION_EVERY = 5
@@ -35,54 +35,52 @@ def upload(work: Work[UploadRows]) -> Iterator[Reply]:
 
 @handles(Distil)
 def distil(work: Work[Distil]) -> Iterator[Reply]:
-    task, recipe = work.task, work.config.alone.recipe
-    student = Blueprint(spec=work.config.model, encoding=task.teacher.encoding)
+    student = Blueprint(spec=work.config.model, encoding=work.task.teacher.encoding)
+    if work.task.fine_tune:
+        return _distil_then_fine_tune(work, student)
 
-    def taught(node: Node, rows: Encoded, steps: int) -> Job:
-        x, y = rows.train
-        if not len(y):
-            raise SkipError("none of its training rows has a known class")
-        logits = task.teacher.architecture.logits(work.tensors["teacher"], x, work.options.device)
-        weights = student.architecture.initial(work.seed(node, "initial"))
-        validation = rows.validation if len(rows.validation.y) else None
-        return Job(weights, x, y, steps, work.seed(node), teacher_logits=logits, validation=validation)
+    def prepare(node: Node) -> Job:
+        return _taught(work, node, student, _own_rows(work, node), node.steps)
 
-    def keep_and_score(node: Node, trained: Trained, earlier_rows: int = 0) -> Reply:
-        model = TrainedModel(student, trained.weights)
-        keep(work, node, task.method, model)
-        return node.reply(facts=score_model(work, node, model), rows=earlier_rows + trained.rows)
-
-    if not task.fine_tune:
-        return work.stacked(
-            student, recipe, lambda node: taught(node, _own_rows(work, node), node.steps), keep_and_score
+    def answer(node: Node, trained: Trained) -> Reply:
+        return keep_and_score(
+            work, node, work.task.method, TrainedModel(student, trained.weights), trained.rows
         )
 
+    return work.stacked(student, work.config.alone.recipe, prepare, answer)
+
+
+def _distil_then_fine_tune(work: Work[Distil], student: Blueprint) -> Iterator[Reply]:
+    recipe = work.config.alone.recipe
     distilled: dict[str, Trained] = {}
 
     def on_synthetic_rows(node: Node) -> Job:
-        real = work.encoded(node, student.encoding)
-        try:
-            return taught(node, real._replace(train=upload_rows(work, node, task.upload)), node.steps // 2)
-        except SkipError:  # It has no synthetic rows, and can still learn from the teacher.
-            return taught(node, real, node.steps // 2)
+        rows = work.encoded(node, student.encoding)
+        with suppress(SkipError):  # A node with no synthetic rows can still learn from the teacher.
+            rows = rows._replace(train=upload_rows(work, node, work.task.upload))
+        return _taught(work, node, student, rows, node.steps // 2)
 
     def note(node: Node, trained: Trained) -> Reply:
         distilled[node.id] = trained
         return node.reply()
 
     def on_real_rows(node: Node) -> Job:
-        (x, y), validation = work.encoded(node, student.encoding)
-        seed, held_out = work.seed(node, "fine-tuning"), validation if len(validation.y) else None
-        return Job(distilled[node.id].weights, x, y, node.steps // 2, seed, validation=held_out)
+        rows = work.encoded(node, student.encoding)
+        return own_job(distilled[node.id].weights, rows, node.steps // 2, work.seed(node, "fine-tuning"))
 
-    declined = [reply for reply in work.stacked(student, recipe, on_synthetic_rows, note) if reply.problem]
-    tuned = replace(work, nodes=[node for node in work.nodes if node.id in distilled]).stacked(
-        student,
-        recipe,
-        on_real_rows,
-        lambda node, trained: keep_and_score(node, trained, distilled[node.id].rows),
-    )
-    return chain(declined, tuned)
+    def answer(node: Node, trained: Trained) -> Reply:
+        rows = distilled[node.id].rows + trained.rows
+        return keep_and_score(work, node, work.task.method, TrainedModel(student, trained.weights), rows)
+
+    yield from (reply for reply in work.stacked(student, recipe, on_synthetic_rows, note) if reply.problem)
+    taught = replace(work, nodes=[node for node in work.nodes if node.id in distilled])
+    yield from taught.stacked(student, recipe, on_real_rows, answer)
+
+
+def _taught(work: Work[Distil], node: Node, student: Blueprint, rows: Encoded, steps: int) -> Job:
+    job = own_job(student.architecture.initial(work.seed(node, "initial")), rows, steps, work.seed(node))
+    logits = work.task.teacher.architecture.logits(work.tensors["teacher"], job.x, work.options.device)
+    return replace(job, teacher_logits=logits)
 
 
 def _own_rows(work: Work[Distil], node: Node) -> Encoded:
