@@ -42,7 +42,11 @@ def _offer(agent: Agent, stream: Stream, request: pb.Open) -> pb.Offer:
         named = min(stream.allowed, default="")
         log.error("the credential names %r, but the data has nodes such as %r", named, found.nodes[0])
     return pb.Offer(
-        open_id=request.id, dataset=found.dataset, nodes=nodes, simulated=found.simulated, credit=found.credit
+        open_id=request.id,
+        dataset=found.dataset,
+        nodes=nodes,
+        simulated=found.simulated,
+        credit=found.credit or "",
     )
 
 

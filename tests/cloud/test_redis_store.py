@@ -1,3 +1,4 @@
+import psutil
 import pytest
 import redis
 
@@ -53,6 +54,16 @@ def test_a_full_redis_says_so_and_writes_nothing(store, deployment):
     with pytest.raises(UnavailableError, match="full"):
         store.write({("b", "y"): b"new"}, drop=["a"])
     assert (store.items("a"), store.items("b")) == ({"x": b"kept"}, {})
+
+
+def test_a_write_torn_by_a_full_disk_is_undone_whole(store, deployment):
+    store.write({("a", "x"): b"kept"})
+    deployment.process("redis").rlimit(psutil.RLIMIT_FSIZE, (50_000, 50_000))
+    with pytest.raises(UnavailableError, match="out of disk"):
+        store.write({("b", "y"): bytes(100_000)}, drop=["a"])
+    deployment.kill("redis")
+    deployment.revive("redis")
+    assert until(lambda: [store.items("a"), store.items("b")]) == [{"x": b"kept"}, {}]
 
 
 @pytest.mark.usefixtures("store")

@@ -132,6 +132,7 @@ def test_a_silent_agent_is_cut_off_within_10_s_but_not_one_that_is_only_busy(dep
         (["edge", "--data", "a=.", "--data", "a=.."], "two datasets are named 'a'"),
         (["edge", "--credential", "fedlark1.cut"], "credential is damaged"),
         (["edge", "--cloud", "http://127.0.0.1:1"], "HOST:PORT"),
+        (["edge", "--device", "abacus"], "abacus"),
         (["edge", "--epsilon-cap", "nan"], "--epsilon-cap"),
         (["cloud", "--set", "round=3"], "unknown setting 'round'"),
         (["cloud", "--runs", "frame"], "unknown preset 'frame'"),

@@ -13,6 +13,7 @@ from fedlark_cloud.store import Store
 from fedlark_core.config.build import explain
 from fedlark_core.errors import FedlarkError
 from fedlark_core.net.credentials import Credential, new_token
+from fedlark_core.node_ids import check_node_ids
 
 MAX_DEVICES = 100_000
 MAX_DEVICE_NODES = 10_000
@@ -53,6 +54,7 @@ class Devices:
             request = DeviceRequest(nodes=tuple(nodes), name=name)
         except ValidationError as error:
             raise FedlarkError(explain(error)) from None
+        check_node_ids((node, f"the node {node!r}") for node in set(request.nodes))
         device = Device(
             id=secrets.token_hex(6),
             name=request.name or request.nodes[0],

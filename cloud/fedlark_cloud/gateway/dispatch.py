@@ -99,14 +99,17 @@ class Dispatcher:
         return opening.roster()
 
     def start(self, errand: Errand, dataset: str) -> None:
+        is_first = not self._opening.is_spent
         self._opening.candidates, self._opening.is_spent = (dataset,), True
-        if self._is_stale or not self._is_balanced:
+        if is_first or self._is_stale or not self._is_balanced:
             self._lease(rebalance=True)
         self._errand = errand
         self._send(errand)
 
     def finish(self, errand: Errand) -> None:
         """Replies that come after this are dropped."""
+        if errand is not self._errand:  # An abandoned `ask` may be collected after the next has begun.
+            return
         self._errand = None
         for link in {link for _, link in errand.sent.values()}:
             link.send(pb.CloudMessage(cancel=pb.Cancel(order_id=errand.id)))

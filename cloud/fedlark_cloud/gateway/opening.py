@@ -60,7 +60,7 @@ class Opening:
             nodes = self._checked(link, offer)
         except FedlarkError as error:
             self._errors[link] = str(error)
-            log.warning("agent %s has no data for this run: %s", link.name, error)
+            log.warning("agent %r has no data for this run: %r", link.name, str(error))
             return
         if nodes:
             self._announced[link] = Announcement(offer.dataset, (), offer.simulated, offer.credit or None)

@@ -55,7 +55,7 @@ class FleetService(FleetServicer):
             code, reason = await link.ending
         finally:
             self._release(link)
-            log.info("agent %s left: %s", link.name, reason)
+            log.info("agent %r left: %s", link.name, reason)
             for pump in pumps:
                 pump.cancel()
         await context.abort(code, reason)
@@ -87,7 +87,7 @@ class FleetService(FleetServicer):
             self._device_links[device.id] = link
         link.send(pb.CloudMessage(welcome=pb.Welcome(nodes=device.nodes if device else ())))
         self._dispatcher.join(link)
-        log.info("agent %s joined", link.name)
+        log.info("agent %r joined", link.name)
         return link
 
     def _release(self, link: Link) -> None:

@@ -60,7 +60,7 @@ def write_reply(reply: Reply) -> pb.Reply:
         facts_json=reply.facts_json,
         rows=reply.rows,
         epsilon=reply.epsilon,
-        problem=reply.problem,
+        problem=reply.problem or "",
         reason=reply.reason.encode(errors="replace").decode(),
     )
 

@@ -60,7 +60,7 @@ def cloud(
     log_json: LogJson = False,
 ) -> None:
     """Run the cloud: the round engine, the agents' gateway, REST and the dashboard."""
-    _begin(log_json, plugins)
+    _begin(log_json, plugins, device)
     from fedlark.cloud_process import CloudSettings, running_cloud
     from fedlark_cloud.autostart import Wanted
     from fedlark_core.config.build import parse_assignments
@@ -140,7 +140,7 @@ def edge(
         raise FedlarkError(f"--epsilon-cap {epsilon_cap:g}: it must be above 0 and finite")
     sources = _sources(data or [os.environ.get("FEDLARK_DATA", "")])
     os.environ.setdefault("OMP_NUM_THREADS", str(threads))
-    _begin(log_json, plugins)
+    _begin(log_json, plugins, device)
     from fedlark_core.net.channels import check_address
 
     check_address(cloud)
@@ -197,7 +197,7 @@ def _mark_ready(path: Path | None, is_ready: bool) -> None:
         raise FedlarkError(f"cannot write {path}: {error.strerror}") from error
 
 
-def _begin(log_json: bool, plugins: list[str] | None = None) -> None:
+def _begin(log_json: bool, plugins: list[str] | None = None, device: str = "cpu") -> None:
     # Idle BLAS threads spin, and these services give numpy only small work.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
@@ -208,6 +208,10 @@ def _begin(log_json: bool, plugins: list[str] | None = None) -> None:
 
     configure_logging(log_json)
     load_plugins(plugins or ())
+    if device != "cpu":
+        from fedlark_core.training.trainer import check_device
+
+        check_device(device)
 
 
 def _stay() -> None:

@@ -113,7 +113,7 @@ def test_a_message_out_of_turn_ends_only_that_stream(gateway, chunk):
     assert [agent.name for agent in gateway.fleet.agents()] == ["good"]
 
 
-@pytest.mark.parametrize("nodes", [[], [""], ["x" * 300]])
+@pytest.mark.parametrize("nodes", [[], [""], ["x" * 300], ["a\n"]])
 def test_a_credential_must_name_real_nodes(gateway, nodes):
-    with pytest.raises(FedlarkError, match="nodes"):
+    with pytest.raises(FedlarkError, match="node"):
         gateway.fleet.devices.issue(nodes)
