@@ -169,6 +169,9 @@ class Client:
                     if record.state not in OPEN_STATES or time.monotonic() > due_s:
                         break
             except UnavailableError:
+                yield record.model_copy(
+                    update={"state": "waiting", "activity": "waiting for the cloud to answer"}
+                )
                 time.sleep(_RETRY_S)
 
     def wait(self, run_id: str, timeout_s: float | None = None) -> Result:

@@ -76,7 +76,7 @@ def _add_containers(overview: Overview, port: int) -> None:
 def _describe(run: RunStatus | None) -> str:
     if run is None:
         return "none yet: start one with `fedlark submit`"
-    parts = [run.state]
+    parts: list[str] = [run.state]
     if run.method and run.state != "finished":
         parts.append(
             f"{run.method}, round {run.round}" + (f" of {run.planned_rounds}" if run.planned_rounds else "")

@@ -2,8 +2,23 @@
 
 export const $ = (id) => document.getElementById(id);
 export const NONE = "–";
-export const COLOURS = { teal: "#2dd4bf", amber: "#fbbf24", rose: "#fb7185", muted: "#93a2bb", line: "#1c2943" };
-export const PALETTE = ["#60a5fa", "#fb923c", "#c084fc", "#f472b6", "#2dd4bf", "#a3e635", "#facc15", "#22d3ee"];
+export const COLOURS = {
+  teal: "#2dd4bf",
+  amber: "#fbbf24",
+  rose: "#fb7185",
+  muted: "#93a2bb",
+  line: "#1c2943",
+};
+export const PALETTE = [
+  "#60a5fa",
+  "#fb923c",
+  "#c084fc",
+  "#f472b6",
+  "#2dd4bf",
+  "#a3e635",
+  "#facc15",
+  "#22d3ee",
+];
 export const HARM = 0.05 + 1e-9;
 
 export function h(tag, properties, ...children) {
@@ -21,7 +36,9 @@ export function say(element, text) {
 /** Leaves equal content alone, so that a live update does not swallow a click or take the focus. */
 export function fill(element, ...children) {
   const wanted = children.flat().filter(Boolean);
-  const isSame = wanted.length === element.children.length && wanted.every((one, i) => one.isEqualNode(element.children[i]));
+  const isSame =
+    wanted.length === element.children.length &&
+    wanted.every((one, i) => one.isEqualNode(element.children[i]));
   if (!isSame) element.replaceChildren(...wanted);
 }
 
@@ -31,14 +48,27 @@ export function table(columns, rows, header = (column) => h("th", {}, column.tit
     if (column.isText) Object.assign(cell, { className: "text", title: cell.textContent });
     return cell;
   };
-  const line = (row) => h("tr", {}, columns.map((column) => aligned(h("td", {}, column.cell(row) ?? NONE), column)));
-  const head = h("tr", {}, columns.map((column) => aligned(header(column), column)));
+  const line = (row) =>
+    h(
+      "tr",
+      {},
+      columns.map((column) => aligned(h("td", {}, column.cell(row) ?? NONE), column)),
+    );
+  const head = h(
+    "tr",
+    {},
+    columns.map((column) => aligned(header(column), column)),
+  );
   return h("table", {}, h("thead", {}, head), h("tbody", {}, rows.map(line)));
 }
 
 export function bar(share, tone, className = "") {
   const width = 100 * Math.max(0, Math.min(1, share));
-  return h("div", { className: `bar ${className}` }, h("i", { style: `width:${width.toFixed(1)}%;--tone:${tone}` }));
+  return h(
+    "div",
+    { className: `bar ${className}` },
+    h("i", { style: `width:${width.toFixed(1)}%;--tone:${tone}` }),
+  );
 }
 
 export function methodColour(run, name) {
@@ -53,7 +83,15 @@ export const decibels = (gain) => (gain > 0 ? `${(10 * Math.log10(gain)).toFixed
 export const seconds = (value) => `${Math.abs(value) >= 100 ? value.toFixed(0) : value.toFixed(2)} s`;
 export const sum = (items, value) => items.reduce((total, item) => total + value(item), 0);
 
-const PREFIXES = [[1e9, "G"], [1e6, "M"], [1e3, "k"], [1, ""], [1e-3, "m"], [1e-6, "µ"], [1e-9, "n"]];
+const PREFIXES = [
+  [1e9, "G"],
+  [1e6, "M"],
+  [1e3, "k"],
+  [1, ""],
+  [1e-3, "m"],
+  [1e-6, "µ"],
+  [1e-9, "n"],
+];
 
 export function quantity(value, unit) {
   if (value == null) return null;
@@ -66,4 +104,9 @@ export const runName = (run) => run.name || (run.config.study === "frames" ? "Fr
 export const isOpen = (run) => run.state === "waiting" || run.state === "running";
 export const accuracyOf = (method) => method.test_accuracy ?? method.edge_accuracy;
 export const when = (run) =>
-  new Date(run.created_at).toLocaleString([], { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" });
+  new Date(run.created_at).toLocaleString([], {
+    month: "short",
+    day: "numeric",
+    hour: "2-digit",
+    minute: "2-digit",
+  });

@@ -19,10 +19,12 @@ let isListStale = true;
 let view = null;
 let chosenMethod = null;
 let isRefreshing = false;
+let pause = 0;
 
 /** The run in the address, or else the cloud's current one. */
 const selectedRun = () => runs.get(location.hash.slice(1)) ?? runs.get(status?.run?.id) ?? newestFirst()[0];
-const newestFirst = () => [...runs.values()].sort((a, b) => Date.parse(b.created_at) - Date.parse(a.created_at));
+const newestFirst = () =>
+  [...runs.values()].sort((a, b) => Date.parse(b.created_at) - Date.parse(a.created_at));
 /** Changes whenever the run's details may have. */
 const stampOf = (run) =>
   JSON.stringify([run.id, run.state, run.finished_methods.length, run.rounds, status?.agents, status?.nodes]);
@@ -44,9 +46,22 @@ function runItem(run) {
     showRuns();
   };
   const className = `${run.state} ${run === selectedRun() ? "selected" : ""}`;
-  return h("li", { className },
-    h("a", { href: `#${run.id}` }, h("b", {}, runName(run)), h("span", { className: "muted" }, `${when(run)} · ${run.state}`)),
-    h("input", { type: "checkbox", checked: ticked.has(run.id), ariaLabel: `Compare ${runName(run)}`, onchange }));
+  return h(
+    "li",
+    { className },
+    h(
+      "a",
+      { href: `#${run.id}` },
+      h("b", {}, runName(run)),
+      h("span", { className: "muted" }, `${when(run)} · ${run.state}`),
+    ),
+    h("input", {
+      type: "checkbox",
+      checked: ticked.has(run.id),
+      ariaLabel: `Compare ${runName(run)}`,
+      onchange,
+    }),
+  );
 }
 
 function showRuns() {
@@ -100,7 +115,7 @@ async function loadDetails(run) {
 async function refresh() {
   showRuns();
   const isStale = () => isListStale || (selectedRun() && stampOf(selectedRun()) !== view?.stamp);
-  if (isRefreshing || document.hidden || !$("disconnected").hidden || !isStale()) return;
+  if (isRefreshing || pause || document.hidden || !$("disconnected").hidden || !isStale()) return;
   isRefreshing = true;
   const startedMs = performance.now();
   try {
@@ -110,12 +125,16 @@ async function refresh() {
     });
   } finally {
     // With a large fleet a refresh is costly, and training should not pay for being watched.
-    const pauseMs = Math.max(LEAST_PAUSE_MS, Math.min(5000, 2 * (performance.now() - startedMs)));
-    setTimeout(() => {
-      isRefreshing = false;
-      refresh();
-    }, pauseMs);
+    const pauseMs = Math.max(LEAST_PAUSE_MS, Math.min(5000, performance.now() - startedMs));
+    isRefreshing = false;
+    pause = setTimeout(endPause, pauseMs);
   }
+}
+
+function endPause() {
+  clearTimeout(pause);
+  pause = 0;
+  refresh();
 }
 
 function reload() {
@@ -142,14 +161,22 @@ listen(
     },
   },
   (isConnected) => {
-    Object.assign($("connection"), isConnected ? { textContent: "live", className: "pill live" } : { textContent: "disconnected", className: "pill offline" });
+    Object.assign(
+      $("connection"),
+      isConnected
+        ? { textContent: "live", className: "pill live" }
+        : { textContent: "disconnected", className: "pill offline" },
+    );
     $("disconnected").hidden = isConnected;
     document.body.classList.toggle("stale", !isConnected);
     if (isConnected) reload();
   },
 );
 
-addEventListener("hashchange", () => (runs.has(location.hash.slice(1)) ? refresh() : reload()));
+addEventListener("hashchange", () => {
+  isListStale ||= !runs.has(location.hash.slice(1));
+  endPause();
+});
 document.addEventListener("visibilitychange", refresh);
 $("gain-method").addEventListener("change", ({ target }) => {
   chosenMethod = target.value;
@@ -161,7 +188,9 @@ $("older").addEventListener("click", () => {
 });
 $("new-run").addEventListener("click", () => attempt(openSubmitDialog));
 $("compare").addEventListener("click", () => attempt(() => compare([...ticked].map((id) => runs.get(id)))));
-$("sign-out").addEventListener("click", () => attempt(() => call("sign-out", "POST").then(() => location.reload())));
+$("sign-out").addEventListener("click", () =>
+  attempt(() => call("sign-out", "POST").then(() => location.reload())),
+);
 for (const button of document.querySelectorAll("[data-close]")) {
   button.addEventListener("click", () => button.closest("dialog").close());
 }

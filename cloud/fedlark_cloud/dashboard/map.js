@@ -21,19 +21,37 @@ export function showMap(run, round) {
     id,
     at,
     from: before.get(id) ?? at,
-    route: own(round.dropped, id) != null || own(round.plan.x, id) == null ? "out" : round.plan.x[id] ? "relayed" : "direct",
+    route:
+      own(round.dropped, id) != null || own(round.plan.x, id) == null
+        ? "out"
+        : round.plan.x[id]
+          ? "relayed"
+          : "direct",
     reason: own(round.dropped, id),
   }));
   const uav = round?.plan.uav_m ?? radio.uav_position_m;
   const arms = radio.arm_bearings_deg.map((degrees) => {
     const angle = (degrees * Math.PI) / 180;
-    return [Math.cos(angle), Math.sin(angle)].map((unit, axis) => radio.junction_m[axis] + radio.arm_length_m * unit);
+    return [Math.cos(angle), Math.sin(angle)].map(
+      (unit, axis) => radio.junction_m[axis] + radio.arm_length_m * unit,
+    );
   });
   // Traced vehicles drive other roads than the model's.
   const roads = nodes.every(({ at }) => arms.some((end) => isBetween(at, radio.junction_m, end))) ? arms : [];
-  scene = { runId: run.id, round, radio, nodes, uav, roads, startedMs: nodes.length > MOST_GLIDING ? -Infinity : performance.now() };
+  scene = {
+    runId: run.id,
+    round,
+    radio,
+    nodes,
+    uav,
+    roads,
+    startedMs: nodes.length > MOST_GLIDING ? -Infinity : performance.now(),
+  };
   const isBlind = round && !nodes.length;
-  say($("map-note"), isBlind ? "These nodes share no position. Their channels and routes are in the table below." : "");
+  say(
+    $("map-note"),
+    isBlind ? "These nodes share no position. Their channels and routes are in the table below." : "",
+  );
   paint();
 }
 
@@ -41,14 +59,22 @@ const distance = (a, b) => Math.hypot(a[0] - b[0], a[1] - b[1]);
 const isBetween = (at, a, b) => distance(a, at) + distance(at, b) - distance(a, b) < 1;
 
 function projection(width, height) {
-  const places = [scene.radio.bs_position_m, scene.uav, ...scene.roads, ...scene.nodes.map((node) => node.at)];
+  const places = [
+    scene.radio.bs_position_m,
+    scene.uav,
+    ...scene.roads,
+    ...scene.nodes.map((node) => node.at),
+  ];
   const [x, y] = [0, 1].map((axis) => {
     const low = places.reduce((least, at) => Math.min(least, at[axis]), Infinity);
     const high = places.reduce((most, at) => Math.max(most, at[axis]), -Infinity);
     return { middle: (low + high) / 2, span: Math.max(high - low, 1) };
   });
   const scale = Math.min((width - 2 * MARGIN_PX) / x.span, (height - 2 * MARGIN_PX) / y.span);
-  return { scale, project: (at) => [width / 2 + (at[0] - x.middle) * scale, height / 2 - (at[1] - y.middle) * scale] };
+  return {
+    scale,
+    project: (at) => [width / 2 + (at[0] - x.middle) * scale, height / 2 - (at[1] - y.middle) * scale],
+  };
 }
 
 function paint() {
@@ -57,7 +83,12 @@ function paint() {
   if (!scene || width <= 2 * MARGIN_PX) return;
   Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
   pen.scale(devicePixelRatio, devicePixelRatio);
-  Object.assign(pen, { lineCap: "round", lineJoin: "round", font: "11px system-ui, sans-serif", textAlign: "center" });
+  Object.assign(pen, {
+    lineCap: "round",
+    lineJoin: "round",
+    font: "11px system-ui, sans-serif",
+    textAlign: "center",
+  });
   const { scale, project } = projection(width, height);
   const glide = Math.min(1, (performance.now() - scene.startedMs + 1) / GLIDE_MS);
   const between = ({ from, at }) => [0, 1].map((axis) => from[axis] + (at[axis] - from[axis]) * glide);
@@ -73,7 +104,13 @@ function paint() {
 
 function stroke(segments, colour, width, { alpha = 1, dashes = [], glow = 0 } = {}) {
   pen.save();
-  Object.assign(pen, { strokeStyle: colour, lineWidth: width, globalAlpha: alpha, shadowColor: colour, shadowBlur: glow });
+  Object.assign(pen, {
+    strokeStyle: colour,
+    lineWidth: width,
+    globalAlpha: alpha,
+    shadowColor: colour,
+    shadowBlur: glow,
+  });
   pen.setLineDash(dashes);
   pen.beginPath();
   for (const [start, ...rest] of segments) {
@@ -108,7 +145,18 @@ function paintGround(project, scale, station, width, height) {
   stroke(roads, "#1d2b45", 13);
   stroke(roads, "#41547a", 1, { dashes: [6, 8] });
   const [left, right, y] = [16, 16 + stepM * scale, height - 14];
-  stroke([[[left, y - 4], [left, y], [right, y], [right, y - 4]]], COLOURS.muted, 1);
+  stroke(
+    [
+      [
+        [left, y - 4],
+        [left, y],
+        [right, y],
+        [right, y - 4],
+      ],
+    ],
+    COLOURS.muted,
+    1,
+  );
   label(quantity(stepM, "m"), [(left + right) / 2, y - 6], COLOURS.muted);
 }
 
@@ -124,7 +172,11 @@ function paintLinks(station, uav) {
 
 function paintNodes(landmarks) {
   const radius = Math.max(1.6, Math.min(5, 30 / Math.sqrt(placed.length)));
-  for (const [route, colour] of [["direct", COLOURS.teal], ["out", COLOURS.rose], ["relayed", COLOURS.amber]]) {
+  for (const [route, colour] of [
+    ["direct", COLOURS.teal],
+    ["out", COLOURS.rose],
+    ["relayed", COLOURS.amber],
+  ]) {
     const size = route === "direct" ? radius : Math.max(radius, 3.5);
     for (const { px } of placed.filter((node) => node.route === route)) {
       disc(px, size * 2.1, `${colour}26`);
@@ -134,7 +186,8 @@ function paintNodes(landmarks) {
   if (placed.length > MOST_LABELS) return;
   const taken = [];
   for (const { id, px } of placed) {
-    const isNear = (places, dx, dy) => places.some(([x, y]) => Math.abs(x - px[0]) < dx && Math.abs(y - px[1]) < dy);
+    const isNear = (places, dx, dy) =>
+      places.some(([x, y]) => Math.abs(x - px[0]) < dx && Math.abs(y - px[1]) < dy);
     if (isNear(taken, 62, 18) || isNear(landmarks, 46, 34)) continue;
     taken.push(px);
     label(id.length > 12 ? `…${id.slice(-11)}` : id, [px[0], px[1] - 13], COLOURS.muted);
@@ -143,23 +196,59 @@ function paintNodes(landmarks) {
 
 function paintStation([x, y]) {
   disc([x, y], 15, "#60a5fa22");
-  stroke([[[x - 7, y + 16], [x, y], [x + 7, y + 16]], [[x - 4, y + 10], [x + 4, y + 10]]], "#dbeafe", 1.8);
+  stroke(
+    [
+      [
+        [x - 7, y + 16],
+        [x, y],
+        [x + 7, y + 16],
+      ],
+      [
+        [x - 4, y + 10],
+        [x + 4, y + 10],
+      ],
+    ],
+    "#dbeafe",
+    1.8,
+  );
   disc([x, y], 3.2, "#dbeafe");
   label("base station", [x, y + 29], "#dbeafe");
 }
 
 function paintUav([x, y]) {
   disc([x, y], 15, "#0a122066");
-  stroke([[[x - 7, y - 7], [x + 7, y + 7]], [[x + 7, y - 7], [x - 7, y + 7]]], "#fef3c7", 2);
+  stroke(
+    [
+      [
+        [x - 7, y - 7],
+        [x + 7, y + 7],
+      ],
+      [
+        [x + 7, y - 7],
+        [x - 7, y + 7],
+      ],
+    ],
+    "#fef3c7",
+    2,
+  );
   pen.lineWidth = 1.3;
-  for (const [dx, dy] of [[-7, -7], [7, -7], [-7, 7], [7, 7]]) disc([x + dx, y + dy], 4, COLOURS.amber, false);
+  for (const [dx, dy] of [
+    [-7, -7],
+    [7, -7],
+    [-7, 7],
+    [7, 7],
+  ])
+    disc([x + dx, y + dy], 4, COLOURS.amber, false);
   label("UAV", [x, y - 20], "#fef3c7");
 }
 
 function describe({ id, route, reason }) {
   const { plan, channel } = scene.round;
   const gains = `to station ${decibels(channel.gain_bs[id]) ?? "none"}, to UAV ${decibels(channel.gain_uav[id]) ?? "none"}`;
-  const work = route === "out" ? `left out: ${reason}` : `${route}, ${quantity(plan.f[id], "Hz")}, ${quantity(plan.p[id], "W")}`;
+  const work =
+    route === "out"
+      ? `left out: ${reason}`
+      : `${route}, ${quantity(plan.f[id], "Hz")}, ${quantity(plan.p[id], "W")}`;
   return [h("b", {}, id), h("p", {}, work), h("p", { className: "muted" }, gains)];
 }
 

@@ -1,7 +1,7 @@
 // Which round the map shows: the latest, or one that the user has scrubbed or replayed to.
 
 import { call, runPath } from "./api.js";
-import { $ } from "./dom.js";
+import { $, count } from "./dom.js";
 import { showMap } from "./map.js";
 
 const STEP_MS = 350;
@@ -36,7 +36,7 @@ async function show() {
   if (key !== shownKey) return;
   if (summary && !page) return void (shownKey = null); // The next update tries again.
   $("map-round").textContent = summary
-    ? `${summary.method}, round ${summary.round} · ${summary.relayed} of ${summary.served} relayed · η ${summary.eta.toFixed(2)} · ${summary.steps} steps`
+    ? `${summary.method}, round ${summary.round} · ${summary.relayed} of ${summary.served} relayed · η ${summary.eta.toFixed(2)} · ${count(summary.steps, "step")}`
     : "no round yet";
   showMap(run, page?.items[0]);
 }
@@ -62,5 +62,8 @@ $("replay").addEventListener("click", () => {
   if (timer) return stop();
   if (!isPinned) moveTo(0);
   $("replay").textContent = "Pause";
-  timer = setInterval(() => moveTo(slider.valueAsNumber + Math.ceil(slider.max / MOST_REPLAY_STEPS)), STEP_MS);
+  timer = setInterval(
+    () => moveTo(slider.valueAsNumber + Math.ceil(slider.max / MOST_REPLAY_STEPS)),
+    STEP_MS,
+  );
 });

@@ -18,13 +18,21 @@ export async function openSubmitDialog() {
 
 function showMethods() {
   const { methods, all_methods } = presets.find(({ name }) => name === form.preset.value);
-  const choice = (value) => h("label", {}, h("input", { type: "checkbox", name: "methods", value, checked: methods.includes(value) }), ` ${value}`);
+  const choice = (value) =>
+    h(
+      "label",
+      {},
+      h("input", { type: "checkbox", name: "methods", value, checked: methods.includes(value) }),
+      ` ${value}`,
+    );
   $("methods").replaceChildren(...[...new Set([...methods, ...all_methods])].map(choice));
 }
 
 function submission() {
   const fields = new FormData(form);
-  const numbers = ["rounds", "deadline_s", "seed"].filter((key) => fields.get(key)).map((key) => [key, Number(fields.get(key))]);
+  const numbers = ["rounds", "deadline_s", "seed"]
+    .filter((key) => fields.get(key))
+    .map((key) => [key, Number(fields.get(key))]);
   const more = JSON.parse(fields.get("more").trim() || "{}");
   if (more?.constructor !== Object) throw new SyntaxError("they must be one object, in braces");
   const settings = { methods: fields.getAll("methods"), ...Object.fromEntries(numbers), ...more };
@@ -40,7 +48,12 @@ form.addEventListener("submit", async (event) => {
     $("submit-dialog").close();
     location.hash = run.id;
   } catch (error) {
-    say($("submit-error"), error instanceof SyntaxError ? `The other settings are not valid JSON: ${error.message}` : error.message);
+    say(
+      $("submit-error"),
+      error instanceof SyntaxError
+        ? `The other settings are not valid JSON: ${error.message}`
+        : error.message,
+    );
   }
   form.inert = false;
 });

@@ -3,16 +3,36 @@
 import { call, runPath } from "./api.js";
 import { gainsOf } from "./charts.js";
 import {
-  $, COLOURS, NONE, accuracyOf, bar, count, fill, h, isOpen, methodColour, percent, points, quantity, runName, say,
-  seconds, sum, table,
+  $,
+  COLOURS,
+  NONE,
+  accuracyOf,
+  bar,
+  count,
+  fill,
+  h,
+  isOpen,
+  methodColour,
+  percent,
+  points,
+  quantity,
+  runName,
+  say,
+  seconds,
+  sum,
+  table,
 } from "./dom.js";
 
 export function showProgress({ run, result }, attempt) {
   $("title").textContent = runName(run);
   Object.assign($("state"), { textContent: run.state, className: `pill ${run.state}` });
   const data = result?.data;
-  const source = data && (data.simulated ? "simulated data" : data.dataset === "own" ? "the edges' own data" : data.dataset);
-  const facts = result ? [source, count(Object.keys(result.nodes).length, "node"), `sharing level ${result.share}`] : [];
+  const source =
+    data &&
+    (data.simulated ? "simulated data" : data.dataset === "own" ? "the edges' own data" : data.dataset);
+  const facts = result
+    ? [source, count(Object.keys(result.nodes).length, "node"), `sharing level ${result.share}`]
+    : [];
   $("subtitle").textContent = [run.id, ...facts].join(" · ");
   const notices = {
     waiting: sentence(run.activity || "waiting in the queue: runs execute one at a time"),
@@ -23,7 +43,10 @@ export function showProgress({ run, result }, attempt) {
   say($("notice"), notices[run.state]);
   $("notice").className = `notice ${run.state}`;
   fill($("actions"), actions(run, result, attempt));
-  fill($("pipeline"), run.config.methods.map((name) => step(run, result, name)));
+  fill(
+    $("pipeline"),
+    run.config.methods.map((name) => step(run, result, name)),
+  );
 }
 
 const sentence = (text) => text && `${text[0].toUpperCase()}${text.slice(1)}.`;
@@ -55,21 +78,42 @@ function step(run, result, name) {
     text = `${run.round}/${planned} · ${run.state === "running" ? run.activity : run.state}`;
   }
   const colour = methodColour(run, name);
-  return h("li", { title: text }, h("b", {}, name), bar(share, colour), h("span", { className: "muted" }, text));
+  return h(
+    "li",
+    { title: text },
+    h("b", {}, name),
+    bar(share, colour),
+    h("span", { className: "muted" }, text),
+  );
 }
 
 const tile = (title, figure, ...detail) =>
-  h("div", { className: "tile" }, h("span", { className: "muted" }, title), h("b", {}, figure ?? NONE), h("div", { className: "muted" }, detail));
+  h(
+    "div",
+    { className: "tile" },
+    h("span", { className: "muted" }, title),
+    h("b", {}, figure ?? NONE),
+    h("div", { className: "muted" }, detail),
+  );
 
 export function showTiles(view) {
   const last = view.summaries.at(-1);
   const rounds = view.summaries.filter((round) => round.method === last.method);
-  const sent = quantity(sum(rounds, (round) => round.uplink_bytes), "B");
-  const energy = last && quantity(sum(rounds, (round) => round.energy_j), "J");
+  const sent = quantity(
+    sum(rounds, (round) => round.uplink_bytes),
+    "B",
+  );
+  const energy =
+    last &&
+    quantity(
+      sum(rounds, (round) => round.energy_j),
+      "J",
+    );
   fill(
     $("tiles"),
     accuracyTile(view),
-    gainTile(view) ?? tile("Relayed by the UAV", last && `${last.relayed} of ${last.served}`, "in the latest round"),
+    gainTile(view) ??
+      tile("Relayed by the UAV", last && `${last.relayed} of ${last.served}`, "in the latest round"),
     tile("Energy, modelled", energy, last && `${last.method} · ${sent} sent`),
     deadlineTile(view, rounds),
   );
@@ -82,7 +126,11 @@ function accuracyTile({ result, summaries }) {
     return tile("Best accuracy", percent(accuracyOf(best[1])), `${best[0]} · ${kind}`);
   }
   const latest = summaries.findLast((round) => round.metrics.accuracy != null);
-  return tile("Accuracy", latest && percent(latest.metrics.accuracy), latest && `${latest.method} · round ${latest.round}`);
+  return tile(
+    "Accuracy",
+    latest && percent(latest.metrics.accuracy),
+    latest && `${latest.method} · round ${latest.round}`,
+  );
 }
 
 function gainTile({ nodes, method }) {
@@ -98,9 +146,12 @@ function deadlineTile({ run, result }, rounds) {
   const last = rounds.at(-1);
   if (!last) return tile(title, null);
   const usedS = sum(rounds, (round) => round.time_s);
-  const deadlineS = result?.methods[last.method]?.deadline_s ?? run.config.deadline_s ?? usedS + last.remaining_s;
+  const deadlineS =
+    result?.methods[last.method]?.deadline_s ?? run.config.deadline_s ?? usedS + last.remaining_s;
   const isOver = usedS > deadlineS * (1 + 1e-6);
-  const figure = isOver ? h("span", { className: "bad" }, `${seconds(usedS - deadlineS)} over`) : seconds(Math.max(0, deadlineS - usedS));
+  const figure = isOver
+    ? h("span", { className: "bad" }, `${seconds(usedS - deadlineS)} over`)
+    : seconds(Math.max(0, deadlineS - usedS));
   const gauge = bar(usedS / deadlineS, isOver || last.late ? COLOURS.rose : COLOURS.teal);
   return tile(title, figure, gauge, `deadline ${seconds(deadlineS)}`);
 }
@@ -109,16 +160,24 @@ function deadlineTile({ run, result }, rounds) {
 export const RESULT_COLUMNS = [
   { title: "edge accuracy", cell: ({ method }) => percent(method.edge_accuracy) },
   { title: "test accuracy", cell: ({ method }) => percent(method.test_accuracy) },
-  { title: "frame accuracy", cell: ({ method }) => (method.test_accuracy == null ? percent(method.frame_accuracy) : null) },
+  {
+    title: "frame accuracy",
+    cell: ({ method }) => (method.test_accuracy == null ? percent(method.frame_accuracy) : null),
+  },
   { title: "training loss", cell: ({ method }) => method.train_loss?.toFixed(3) },
   { title: "rounds", cell: ({ method }) => method.rounds },
   { title: "sent", cell: ({ method }) => quantity(method.uplink_bytes, "B") },
   { title: "energy", cell: ({ method }) => quantity(method.energy_j, "J") },
-  { title: "time", cell: ({ method }) => h("span", { className: method.missed_deadline ? "bad" : "" }, seconds(method.time_s)) },
+  {
+    title: "time",
+    cell: ({ method }) =>
+      h("span", { className: method.missed_deadline ? "bad" : "" }, seconds(method.time_s)),
+  },
   { title: "ε", cell: ({ method }) => method.epsilon?.toFixed(2) },
 ];
 
-export const filled = (columns, rows) => columns.filter((column) => rows.some((row) => column.cell(row) != null));
+export const filled = (columns, rows) =>
+  columns.filter((column) => rows.some((row) => column.cell(row) != null));
 
 export function showResults({ run, result }) {
   $("results-card").hidden = !result;
@@ -126,7 +185,13 @@ export function showResults({ run, result }) {
   const rows = Object.entries(result.methods).map(([name, method]) => ({ name, method }));
   const swatch = (name) => h("i", { className: "swatch", style: `background:${methodColour(run, name)}` });
   const model = ({ name, method }) =>
-    method.has_global_model ? h("a", { className: "good", href: `${runPath(run.id)}/model?method=${name}`, download: "" }, "download") : "on the nodes";
+    method.has_global_model
+      ? h(
+          "a",
+          { className: "good", href: `${runPath(run.id)}/model?method=${name}`, download: "" },
+          "download",
+        )
+      : "on the nodes";
   const columns = [
     { title: "method", isText: true, cell: ({ name }) => [swatch(name), name] },
     ...filled(RESULT_COLUMNS, rows),
@@ -134,5 +199,8 @@ export function showResults({ run, result }) {
   ];
   fill($("results"), table(columns, rows));
   const refusals = Object.entries(result.refused).map(([name, reason]) => `${name} was refused: ${reason}`);
-  fill($("notes"), [...refusals, ...result.notes, result.data.credit].map((note) => note && h("li", {}, note)));
+  fill(
+    $("notes"),
+    [...refusals, ...result.notes, result.data.credit].map((note) => note && h("li", {}, note)),
+  );
 }

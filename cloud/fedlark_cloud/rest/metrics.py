@@ -13,7 +13,7 @@ from prometheus_client import (
 )
 
 from fedlark_cloud.rest.ports import FleetView, node_count
-from fedlark_cloud.runbook import OPEN_STATES, RunBook, RunRecord, State
+from fedlark_cloud.runbook import RunBook, RunRecord, State
 from fedlark_cloud.session import Observer
 from fedlark_core.errors import FedlarkError
 from fedlark_core.messages import Problem
@@ -30,7 +30,7 @@ class Metrics(Observer):
         self._book = book
         self._scored: tuple[str, int] | None = None
         plain: dict[str, Any] = {"namespace": "fedlark", "registry": self.registry}
-        by_method = plain | {"labelnames": ["method"]}
+        by_method: dict[str, Any] = plain | {"labelnames": ["method"]}
         ProcessCollector(**plain)
         Gauge("agents", "Connected agents.", **plain).set_function(lambda: len(fleet.agents()))
         Gauge("nodes", "Nodes that connected agents hold.", **plain).set_function(
@@ -68,12 +68,7 @@ class Metrics(Observer):
                 metric.labels(value)
 
     def status_changed(self, record: RunRecord) -> None:
-        if (
-            record.state not in OPEN_STATES
-            and self._scored
-            and self._scored[0] != record.id
-            and not record.method
-        ):
+        if record.state == "cancelled" and self._scored and self._scored[0] != record.id:
             return  # It was cancelled in the queue, and so was never the current run.
         for state in get_args(State):
             self._state.labels(state).set(state == record.state)

@@ -1,6 +1,6 @@
 """What a run has produced: rounds, result, report and models."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, Response
@@ -16,8 +16,8 @@ from fedlark_core.results import Result, RoundRecord
 
 RenderReport = Callable[[Result, Iterable[RoundRecord]], str]
 MethodFilter = Annotated[str | None, Query(max_length=200, examples=["fedavg"])]
-MAX_PAGE_NODES = 50_000
-"""A page of rounds ends early once its rounds hold this many nodes in all."""
+MAX_PAGE_NODES = 25_000
+"""A page of rounds ends early once its rounds hold between this many nodes in all and twice that."""
 _BINARY = "application/octet-stream"
 
 
@@ -34,7 +34,18 @@ def routes(queue: RunQueue, render_report: RenderReport) -> APIRouter:
     def round_page(run_id: str, method: str | None, offset: int, limit: int) -> Page[RoundRecord]:
         record = find_run(queue, run_id)
         total = sum(count for name, count in record.rounds.items() if method in (None, name))
-        return page(list(_bounded(book.rounds(record, offset, limit, method))), offset, total)
+        items: list[RoundRecord] = []
+        nodes = 0
+        while nodes < MAX_PAGE_NODES and len(items) < limit:
+            # Batches double, since the size of a round is not known until it is read.
+            batch = list(
+                book.rounds(record, offset + len(items), min(len(items) or 1, limit - len(items)), method)
+            )
+            if not batch:
+                break
+            items += batch
+            nodes += sum(len(one.channel.gain_bs) for one in batch)
+        return page(items, offset, total)
 
     @router.get("/rounds")
     def list_rounds(
@@ -81,12 +92,3 @@ def routes(queue: RunQueue, render_report: RenderReport) -> APIRouter:
         return Response(blob, media_type=_BINARY, headers={"Content-Disposition": disposition})
 
     return router
-
-
-def _bounded(rounds: Iterable[RoundRecord]) -> Iterator[RoundRecord]:
-    nodes = 0
-    for record in rounds:
-        yield record
-        nodes += len(record.channel.gain_bs)
-        if nodes >= MAX_PAGE_NODES:
-            return

@@ -1,6 +1,6 @@
 """The figures of the frame-error study."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 from matplotlib import colormaps
@@ -63,7 +63,7 @@ def _by_error_rate(axes: Axes, result: Result, groups: dict[str, list[str]]) -> 
         means = np.array([comparison.mean_over(values, nodes) for nodes in groups.values()], float)
         places = np.arange(len(groups)) + (index - (len(colour) - 1) / 2) * step
         axes.plot(places, 100 * means, "o", color=colour[name], markersize=5, label=name)
-    axes.set_xticks(range(len(groups)), [f"{quarter} ({len(nodes):,})" for quarter, nodes in groups.items()])
+    axes.set_xticks(range(len(groups)), [f"{quarter}\n({len(nodes):,})" for quarter, nodes in groups.items()])
     axes.set(title="By node error rate", xlabel="error rate (nodes)", ylabel="edge accuracy, %")
     axes.set_xlim(-0.5, len(groups) - 0.5)
     axes.grid(axis="x", visible=False)
@@ -94,7 +94,9 @@ def _heat_map(result: Result, gains: dict[str, dict[str, float]]) -> Picture:
         name: {node: 100 * value for node, value in values.items()}
         for name, values in comparison.by_method(result).items()
     }
-    panels = [("accuracy, %", accuracies, "viridis", None, 100)]
+    panels: list[tuple[str, Mapping[str, Mapping[str, float]], str, int | None, int]] = [
+        ("accuracy, %", accuracies, "viridis", None, 100)
+    ]
     if gains:
         panels.append(("gain, points", gains, "BrBG", -_GAIN_RANGE_POINTS, _GAIN_RANGE_POINTS))
     heights_in = [max(1.1, 0.3 * len(lines)) for _, lines, *_ in panels]
