@@ -1,14 +1,16 @@
 """From what a client sends to a config that the services may run."""
 
+import re
+
 from pydantic import ValidationError
 
 from fedlark_cloud.rest.models import Submission
 from fedlark_core.config.build import build_config, explain
 from fedlark_core.config.run import RunConfig
 from fedlark_core.errors import FedlarkError
-from fedlark_core.messages import OWN_DATASET, STUDY_DATASETS
 
-DATASET_NAMES = (*STUDY_DATASETS.values(), "colosseum", OWN_DATASET)
+_DATASET_NAME = re.compile(r"[A-Za-z][\w-]{0,63}")
+"""An agent only ever looks a name up among its datasets."""
 
 
 def submitted_config(submission: Submission) -> RunConfig:
@@ -21,9 +23,9 @@ def submitted_config(submission: Submission) -> RunConfig:
         raise FedlarkError(explain(error)) from None
     except ValueError:
         raise FedlarkError("the settings hold text that is not valid Unicode") from None
-    if config.data.source not in (None, *DATASET_NAMES):
+    if config.data.source is not None and not _DATASET_NAME.fullmatch(config.data.source):
         raise FedlarkError(
-            f"data.source cannot be a path here: choose from {', '.join(DATASET_NAMES)}. "
+            "data.source cannot be a path here, only the name of a dataset that the edges have. "
             "Your own data goes to the edges, with FEDLARK_DATA or `fedlark edge --data`"
         )
     return config

@@ -21,7 +21,8 @@ def submit(
         str, typer.Argument(metavar="[PRESET|FILE.toml]", help="frames, paper, vehicles, or a file.")
     ] = "frames",
     data: Annotated[
-        str | None, typer.Option(metavar="NAME", help="simulated, colosseum, mnist, or the edges' own.")
+        str | None,
+        typer.Option(metavar="NAME", help="simulated, colosseum, mnist, or a dataset that the edges have."),
     ] = None,
     seed: Annotated[int | None, typer.Option(help="Keys all randomness but that of DP.")] = None,
     assignments: Annotated[

@@ -6,10 +6,8 @@ import pytest
 from fedlark.client import ApiError
 from fedlark_cloud.rest import events, output_routes
 from fedlark_cloud.rest.models import Health
-from fedlark_cloud.rest.submissions import DATASET_NAMES
 from fedlark_core.errors import FedlarkError, UnavailableError
 from fedlark_core.trained_model import TrainedModel
-from fedlark_edge.data.datasets import BUILT_IN
 from support.results import made_up_result, made_up_round, method_result
 from support.web import SMALL
 
@@ -71,7 +69,7 @@ def test_pages_cover_a_list_once_and_end_early_when_heavy(finished, monkeypatch)
     ("body", "status", "cause"),
     [
         ({"settings": {"data.source": "/etc"}}, 422, "cannot be a path"),
-        ({"settings": {"data": {"source": "tests"}}}, 422, "cannot be a path"),
+        ({"settings": {"data": {"source": "../tests"}}}, 422, "cannot be a path"),
         ({"preset": "../run.toml"}, 422, "unknown preset"),
         ({"settings": {"methods": ["os:system"]}}, 422, "methods"),
         ({"settings": {"methods": ["fedavgg"]}}, 422, "did you mean 'fedavg'"),
@@ -97,8 +95,12 @@ def test_a_bad_submission_is_refused_by_name_and_stores_nothing(finished, body, 
     assert len(cloud.client.runs()) == 1
 
 
-def test_every_built_in_dataset_can_be_named():
-    assert set(BUILT_IN) < set(DATASET_NAMES)
+def test_a_dataset_name_is_never_opened_as_a_folder(cloud, tmp_path, monkeypatch):
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links" / "a.csv").write_text("snr,error\n" + "1,0\n2,1\n" * 50)
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(FedlarkError, match="no dataset is named 'links'"):
+        cloud.finished_run(**{"data.source": "links"})
 
 
 def test_runs_queue_and_can_be_cancelled_and_deleted(cloud):
