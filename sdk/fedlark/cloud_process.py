@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import fedlark_cloud.methods  # noqa: F401  (loads torch now, and not during the first request)
+import fedlark_cloud.methods  # noqa: F401  (loaded now, and not during the first request)
 from fedlark.report.html import render_html
 from fedlark.report.terminal import format_result
 from fedlark_cloud.autostart import Wanted, autostart

@@ -198,7 +198,8 @@ def _mark_ready(path: Path | None, is_ready: bool) -> None:
 
 
 def _begin(log_json: bool, plugins: list[str] | None = None, device: str = "cpu") -> None:
-    # Idle BLAS threads spin, and these services give numpy only small work.
+    # Waiting threads spin by default, which is many times slower on cores that the services share.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     for number in (signal.SIGTERM, signal.SIGINT):
