@@ -16,7 +16,13 @@ PRESETS: dict[str, dict[str, Any]] = {
         "model": ModelSpec().model_dump(),
         "recipe": Recipe().model_dump(),
         "alone": {"recipe": Recipe(patience=5).model_dump(), "max_epochs": 100, "max_steps": None},
-        "teacher": {"learning_rate": 0.0001, "batch_rows": 1024, "max_steps": None, "anneal": False},
+        "teacher": {
+            "learning_rate": 0.0001,
+            "batch_rows": 1024,
+            "max_epochs": 50,
+            "max_steps": None,
+            "anneal": False,
+        },
         "privacy": {"clip": 1.2, "noise_multiplier": 1.0, "learning_rate": 0.001, "synthesis": "plain"},
     },
     "vehicles": {

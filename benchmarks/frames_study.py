@@ -1,0 +1,62 @@
+"""The frame-error study: the `paper` preset and the default settings, each over several seeds.
+
+python benchmarks/frames_study.py DATA [--seeds 3] [--out DIR]
+
+With `--out`, finished runs are kept there and not repeated.
+"""
+
+import argparse
+from pathlib import Path
+from statistics import fmean, stdev
+
+import fedlark
+from fedlark.report.comparison import gains_points, harmed
+
+PUBLISHED = ["local", "fedavg", "dp-fed", "kd-scr", "kd-smote", "tf-kd", "ensemble"]
+STUDIES = {
+    "paper": ("paper", {}),
+    "default": ("frames", {"methods": PUBLISHED}),
+    "default, plain SMOTE": ("frames", {"methods": ["local", "kd-smote"], "privacy.synthesis": "plain"}),
+    "default, ours": ("frames", {"methods": ["local", "personal"]}),
+}
+
+
+def line(study: str, name: str, results: list[fedlark.RunResult]) -> str:
+    methods = [result.methods[name] for result in results]
+    edge = [100 * method.edge_accuracy for method in methods]
+    epsilons = [method.epsilon for method in methods if method.epsilon is not None]
+    cells = [
+        study,
+        f"`{name}`",
+        f"{fmean(edge):.1f}" + (f" ± {stdev(edge):.1f}" if len(edge) > 1 else ""),
+        f"{100 * fmean(method.frame_accuracy for method in methods):.1f}",
+        f"{fmean(method.log_loss for method in methods):.3f}",
+        "-" if name == "local" else f"{fmean(harmed(gains_points(result)[name]) for result in results):.1f}",
+        f"{fmean(method.uplink_bytes for method in methods) / 1e6:.2f}",
+        f"{max(epsilons):.1f}" if epsilons else "-",
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", help="a path, or a built-in name such as colosseum")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--out", type=Path)
+    arguments = parser.parse_args()
+    print("| settings | method | edge % | frame % | log loss | nodes harmed | MB sent | epsilon |")
+    print("|---" * 8 + "|")
+    for index, (study, (preset, settings)) in enumerate(STUDIES.items()):
+        results = []
+        for seed in range(arguments.seeds):
+            out = arguments.out and arguments.out / f"study{index}-seed{seed}"
+            resume = bool(out and out.exists())
+            results.append(
+                fedlark.run(preset, data=arguments.data, seed=seed, settings=settings, out=out, resume=resume)
+            )
+        for name in results[0].methods:
+            print(line(study, name, results), flush=True)
+
+
+if __name__ == "__main__":
+    main()
