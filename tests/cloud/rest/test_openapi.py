@@ -35,7 +35,7 @@ def test_schemathesis_finds_no_crash_and_no_undocumented_answer(tmp_path, exampl
                 if names_a_real_run and "run_id" in (case.path_parameters or {}):
                     case.path_parameters["run_id"] = EXAMPLE_RUN
                 answer = case.call_and_validate(
-                    cloud.url, headers={"Authorization": f"Bearer {TOKEN}"}, checks=CHECKS
+                    cloud.url, headers={"Authorization": f"Bearer {TOKEN}"}, checks=CHECKS, timeout=120
                 )
                 statuses.add(answer.status_code)
 
