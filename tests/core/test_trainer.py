@@ -35,7 +35,7 @@ register_model("alpha-dropout", dense(nn.AlphaDropout))
 
 
 def model(name, dropout=0.0):
-    return architecture(ModelSpec(name=name, hidden=(12, 7, 7), dropout=dropout), INPUTS, CLASSES)
+    return architecture(ModelSpec(name=name, hidden=(33, 7, 32), dropout=dropout), INPUTS, CLASSES)
 
 
 def job_for(arch, rows, steps, seed, **extra):

@@ -8,7 +8,6 @@ At these sizes a step's time goes into passes over memory and calls into torch, 
 - Alpha dropout sets a unit to SELU's floor, where the slope is zero, so the backward pass needs no mask.
 """
 
-import math
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -23,6 +22,8 @@ from fedlark_core.training.loss import Loss
 
 UNIT = LOG2_E / SELU_SCALE
 DEPTH = SELU_ALPHA * LOG2_E
+_LEAST_FLIPPED_OUTPUTS = 32
+"""Wide layers are stored transposed, which makes their gradient up to 4x faster. Narrow ones get slower."""
 _elu_backward = torch.ops.aten.elu_backward.grad_input
 
 
@@ -39,7 +40,6 @@ class _Hidden:
     scratch: Tensor
     selu: Tensor
     output: Tensor  # what the next layer reads, constant unit included
-    output_t: Tensor
     units: Tensor  # `output` without the constant unit; the same memory as `selu` unless dropout follows
 
 
@@ -53,7 +53,10 @@ class MlpStack:
         self.gradient = torch.empty_like(self.weights)
         self._matrices = _layers(self.weights, mlp.widths, self._nodes)
         self._transposed = [matrix[:, :, :-1].mT for matrix in self._matrices[1:]]
-        self._gradients = _layers(self.gradient, mlp.widths, self._nodes)
+        self._gradients = [
+            (layer, False) if layer.is_contiguous() else (layer.mT, True)
+            for layer in _layers(self.gradient, mlp.widths, self._nodes)
+        ]
         self._buffers: dict[int, list[_Hidden]] = {}
         self._depth = self.weights.new_tensor(DEPTH)
         # Alpha dropout's affine map, which restores the mean and variance (Klambauer et al., 2017).
@@ -77,9 +80,11 @@ class MlpStack:
         errors = self._backward(loss.gradient(logits, batch.targets).mul_(batch.shares), batch, hidden)
         if limits is not None:
             self._clip(errors, batch, hidden, limits)
-        torch.bmm(errors[0], batch.x, out=self._gradients[0])
-        for gradient, error, below in zip(self._gradients[1:], errors[1:], hidden, strict=True):
-            gradient.baddbmm_(error, below.output_t, beta=0, alpha=1 / UNIT)
+        inputs, unit = [batch.x.mT, *(layer.output for layer in hidden)], 1.0
+        for (gradient, flipped), error, below in zip(self._gradients, errors, inputs, strict=True):
+            left, right = (below, error) if flipped else (error, below)
+            gradient.baddbmm_(left, right.mT, beta=0, alpha=1 / unit)
+            unit = UNIT
 
     def _forward(self, batch: Batch, hidden: list[_Hidden]) -> Tensor:
         below, unit = batch.x.mT, 1.0
@@ -125,7 +130,7 @@ class MlpStack:
             for width in widths:
                 output = new(self._nodes, width + 1, rows).fill_(UNIT)
                 units = output[:, :-1]
-                hidden.append(_Hidden(new(units.shape), scratch[width], units, output, output.mT, units))
+                hidden.append(_Hidden(new(units.shape), scratch[width], units, output, units))
             if batch.kept is not None:
                 hidden[-1].selu = hidden[-1].scratch
             self._buffers = {rows: hidden}
@@ -138,9 +143,13 @@ def _squared_norms(columns: Tensor) -> Tensor:
 
 def _layers(flat: Tensor, widths: tuple[int, ...], nodes: int) -> list[Tensor]:
     """A (nodes, outputs, inputs + 1) view for each layer. Batched products need each to be contiguous."""
-    shapes = [(nodes, outputs, inputs + 1) for inputs, outputs in pairwise(widths)]
-    pieces = flat.split_with_sizes([math.prod(shape) for shape in shapes])
-    return [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+    pieces = flat.split_with_sizes([nodes * outputs * (inputs + 1) for inputs, outputs in pairwise(widths)])
+    return [
+        piece.view(nodes, -1, outputs).mT
+        if outputs >= _LEAST_FLIPPED_OUTPUTS
+        else piece.view(nodes, outputs, -1)
+        for piece, outputs in zip(pieces, widths[1:], strict=True)
+    ]
 
 
 @lru_cache(maxsize=32)
