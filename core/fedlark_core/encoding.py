@@ -33,6 +33,14 @@ class Scale(NamedTuple):
     spread: PositiveFloat = 1.0
 
 
+class Ramp(NamedTuple):
+    """input = clip((the column's scaled input - start) / length, 0, 1) - mean."""
+
+    start: float
+    length: PositiveFloat
+    mean: float
+
+
 @dataclass(frozen=True, eq=False)
 class Formula:
     """An encoding as arrays over its table, whose columns are the numeric ones, then the text ones."""
@@ -45,24 +53,32 @@ class Formula:
     """The table columns that get an input for "missing"."""
     hot_column: Ints
     hot_code: Float32s
-    """One-hot input i is `table[:, hot_column[i]] == hot_code[i]`."""
+    """One-hot input i is `table[:, hot_column[i]] == hot_code[i]`: the landmarks, then the text."""
+    ramp_column: Ints
+    ramp_start: Float32s
+    ramp_length: Float32s
+    ramp_mean: Float32s
 
 
 class Encoding(Section):
-    """The inputs are the scaled numeric columns (0 if missing), the missing flags, then the one-hot text."""
+    """The inputs are the scaled numeric columns (0 if missing), ramps, missing flags, landmarks and text."""
 
     scaling: Scaling
     """The squash in `Scale`: asinh for `robust`, which tames heavy tails, and none for `standard`."""
     numeric: dict[str, Scale] = Field(max_length=MAX_COLUMNS)
     flagged: tuple[str, ...] = ()
+    ramps: dict[str, tuple[Ramp, ...]] = Field(default_factory=dict)
+    """Stretches of a numeric column that each get an input, so that a small model can bend sharply."""
+    landmarks: dict[str, tuple[float, ...]] = Field(default_factory=dict)
+    """Exact values of a numeric column that each get a one-hot input."""
     categories: dict[str, tuple[str, ...]] = Field(default_factory=dict, max_length=MAX_COLUMNS)
     """Any other value of a text column sets none of its inputs."""
     classes: tuple[str, ...] = Field(min_length=1, max_length=MAX_CLASSES)
 
     @model_validator(mode="after")
     def _flags_are_numeric(self) -> Self:
-        if not set(self.flagged) <= set(self.numeric):
-            raise ValueError("a missing flag names a column that is not numeric")
+        if not {*self.flagged, *self.ramps, *self.landmarks} <= set(self.numeric):
+            raise ValueError("a missing flag, ramp or landmark names a column that is not numeric")
         return self
 
     @property
@@ -71,18 +87,23 @@ class Encoding(Section):
 
     @property
     def inputs(self) -> int:
-        return len(self.numeric) + len(self.flagged) + sum(map(len, self.categories.values()))
+        listed = (*self.ramps.values(), *self.landmarks.values(), *self.categories.values())
+        return len(self.numeric) + len(self.flagged) + sum(map(len, listed))
 
     @cached_property
     def formula(self) -> Formula:
         centre, width, shift, spread = np.array(list(self.numeric.values()), np.float32).reshape(-1, 4).T
         position = {name: i for i, name in enumerate(self.columns)}
-        hot = [
+        hot = [(position[name], value) for name, values in self.landmarks.items() for value in values]
+        hot += [
             (position[name], code) for name, known in self.categories.items() for code in range(len(known))
         ]
-        hot_column, hot_code = np.array(hot, np.int64).reshape(-1, 2).T
+        hot_column, hot_code = np.array(hot, np.float32).reshape(-1, 2).T
         flagged = np.array([position[name] for name in self.flagged], np.int64)
-        return Formula(centre, width, shift, spread, flagged, hot_column, hot_code.astype(np.float32))
+        ramps = [(position[name], *ramp) for name, own in self.ramps.items() for ramp in own]
+        ramp_column, *ramp = np.array(ramps, np.float32).reshape(-1, 4).T.copy()
+        hot_part, ramp_part = (hot_column.astype(np.int64), hot_code), (ramp_column.astype(np.int64), *ramp)
+        return Formula(centre, width, shift, spread, flagged, *hot_part, *ramp_part)
 
     def features(self, rows: Rows) -> Float32s:
         return self.encode(self.table(rows))
@@ -120,12 +141,14 @@ class Encoding(Section):
         scaled -= formula.shift
         scaled /= formula.spread
         scaled[np.isnan(scaled)] = 0
-        if not self.flagged and not self.categories:
+        if not (self.flagged or self.categories or self.ramps or self.landmarks):
             return np.ascontiguousarray(scaled, np.float32)
+        ramps = (scaled.take(formula.ramp_column, axis=1) - formula.ramp_start) / formula.ramp_length
         parts = [
             scaled,
+            np.minimum(np.maximum(ramps, 0, out=ramps), 1, out=ramps) - formula.ramp_mean,
             np.isnan(table[:, formula.flagged]),
-            table[:, formula.hot_column] == formula.hot_code,
+            table.take(formula.hot_column, axis=1) == formula.hot_code,
         ]
         return np.concatenate(parts, axis=1, dtype=np.float32)
 

@@ -9,6 +9,7 @@ from fedlark_cloud.methods import (
     fedprox,
     lean,
     local,
+    personal,
     scaffold,
     surrogate,
 )
@@ -22,6 +23,7 @@ __all__ = [
     "fedprox",
     "lean",
     "local",
+    "personal",
     "scaffold",
     "surrogate",
 ]

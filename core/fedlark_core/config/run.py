@@ -6,6 +6,7 @@ from pydantic import Field, field_validator
 
 from fedlark_core.config.data import MAX_NODES, DataConfig
 from fedlark_core.config.model import ModelSpec, Recipe, TeacherConfig
+from fedlark_core.config.personal import PersonalConfig
 from fedlark_core.config.privacy import PrivacyConfig
 from fedlark_core.config.radio import PlanningConfig, RadioConfig
 from fedlark_core.config.section import Section
@@ -61,7 +62,7 @@ class RunConfig(Section):
     study: Literal["frames", "vehicles"] = "frames"
     """Frame-error prediction on tables, or images on the road."""
     methods: tuple[MethodName, ...] = Field(
-        default=("local", "fedavg", "dp-fed", "kd-smote"), min_length=1, max_length=64
+        default=("local", "fedavg", "dp-fed", "kd-smote", "personal"), min_length=1, max_length=64
     )
     """The methods to run, in order."""
     seed: int = Field(default=0, ge=0, lt=2**63)
@@ -89,6 +90,7 @@ class RunConfig(Section):
     alone: AloneConfig = AloneConfig()
     teacher: TeacherConfig = TeacherConfig()
     privacy: PrivacyConfig = PrivacyConfig()
+    personal: PersonalConfig = PersonalConfig()
     aggregation: AggregationConfig = AggregationConfig()
     baselines: BaselineConfig = BaselineConfig()
     planning: PlanningConfig = PlanningConfig(progress=12, steps_per_halving=12, cycles_per_row=5e4)

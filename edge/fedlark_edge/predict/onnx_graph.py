@@ -72,9 +72,20 @@ def _numeric_inputs(graph: _Graph, encoding: Encoding) -> list[str]:
         scaled = graph.add("Asinh", scaled)
     scaled = graph.add("Div", graph.add("Sub", scaled, formula.shift), formula.spread)
     parts = [graph.add("Where", missing, np.float32(0), scaled)]
+    if len(formula.ramp_column):
+        along = graph.add(
+            "Sub", graph.add("Gather", parts[0], formula.ramp_column, axis=1), formula.ramp_start
+        )
+        ramps = graph.add("Clip", graph.add("Div", along, formula.ramp_length), np.float32(0), np.float32(1))
+        parts.append(graph.add("Sub", ramps, formula.ramp_mean))
     if encoding.flagged:
         parts.append(
             graph.add("Cast", graph.add("Gather", missing, formula.flagged, axis=1), to=TensorProto.FLOAT)
+        )
+    if (landmarks := formula.hot_column < len(encoding.numeric)).any():
+        cells = graph.add("Gather", table, formula.hot_column[landmarks], axis=1)
+        parts.append(
+            graph.add("Cast", graph.add("Equal", cells, formula.hot_code[landmarks]), to=TensorProto.FLOAT)
         )
     return parts
 
