@@ -22,6 +22,10 @@ def test_an_override_changes_one_key_and_keeps_its_neighbours():
     assert config.recipe == default.recipe.model_copy(update={"batch_rows": None})
 
 
+def test_none_is_text_where_the_key_cannot_be_unset():
+    assert built("radio.fading=none").radio.fading == "none"
+
+
 @pytest.mark.parametrize("text", ['["local", "dp-fed"]', "[local,dp-fed]", "local, dp-fed"])
 def test_a_list_is_read_however_the_shell_left_it(text):
     assert built(f"methods={text}").methods == ("local", "dp-fed")

@@ -4,7 +4,7 @@ import difflib
 import reprlib
 import tomllib
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
@@ -78,4 +78,5 @@ def _merge(settings: dict[str, Any], layer: Mapping[str, Any], section: type[Bas
         elif key == "methods" and isinstance(value, str):
             settings[key] = [name.strip() for name in value.split(",")]
         else:
-            settings[key] = None if isinstance(value, str) and value == "none" else value
+            may_be_unset = type(None) in get_args(inner)
+            settings[key] = None if may_be_unset and isinstance(value, str) and value == "none" else value
