@@ -29,7 +29,7 @@ class SecureStream:
     def uniform(self, shape: Shape) -> Floats:
         """Uniform on [0, 1), with 53 random bits each."""
         words = np.frombuffer(self.random_bytes(8 * _count(shape)), "<u8")
-        return ((words >> 11).view(np.int64) * 2.0**-53).reshape(shape)
+        return np.asarray((words >> 11).view(np.int64) * 2.0**-53).reshape(shape)
 
     def normal(self, shape: Shape) -> Floats:
         """Standard normal."""

@@ -95,6 +95,15 @@ def test_frozen_parameters_stay_and_lazy_layers_work():
     assert (result.weights != job.weights).tolist() == [True] * 8 + [False] * 15
 
 
+def test_a_module_that_writes_to_its_input_leaves_the_rows_alone():
+    arch, x = (
+        own(lambda inputs, classes: nn.Sequential(nn.ReLU(inplace=True), nn.Linear(inputs, classes))),
+        rows(9, 4),
+    )
+    arch.logits(arch.initial(0), x)
+    assert np.array_equal(x, rows(9, 4))
+
+
 class RunningMean(nn.Linear):
     def __init__(self, inputs, classes):
         super().__init__(inputs, classes)

@@ -1,5 +1,7 @@
 """The trainer against ordinary per-node torch, and against Opacus."""
 
+import gc
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -271,6 +273,18 @@ def test_no_rows_or_no_steps_is_no_work_and_inputs_are_never_changed():
     assert [(result.steps, result.rows) for result in results] == [(0, 0), (0, 0), (2, 18)]
     assert np.array_equal(results[0].weights, jobs[0].weights)
     assert train(arch, Recipe(), []) == []
+
+
+def test_a_jobs_rows_are_freed_without_waiting_for_the_cycle_collector():
+    job = job_for(model("student"), 50, 3, 0)
+    rows = weakref.ref(job.x)
+    gc.disable()
+    try:
+        train(model("student"), Recipe(batch_rows=8), [job])
+        del job
+        assert rows() is None
+    finally:
+        gc.enable()
 
 
 def test_bad_jobs_are_refused():

@@ -150,7 +150,8 @@ class Architecture:
         modules = vars(self._evaluators)
         if device not in modules:
             modules[device] = copy.deepcopy(self._template).to(device)
-        return self._load(modules[device], weights)
+        module = self._load(modules[device], weights)
+        return lambda x: module(x.clone())  # a module may write to its input
 
 
 _cached_architecture = lru_cache(maxsize=64)(Architecture)
@@ -158,7 +159,7 @@ _cached_architecture = lru_cache(maxsize=64)(Architecture)
 
 def as_tensor(values: Float32s, device: str = "cpu") -> Tensor:
     """A float32 tensor that shares the array's memory where it can, so it is only to be read."""
-    return torch.from_numpy(np.require(values, np.float32, "CW")).to(device)
+    return torch.from_numpy(np.require(values, np.float32, ["C", "W"])).to(device)
 
 
 def trainable(module: nn.Module) -> list[Tensor]:

@@ -40,8 +40,8 @@ class BidirectionalSru(nn.Module):
                 state = candidate * (1 - forget.sigmoid())
             else:
                 reset = reset + self.peepholes[1] * state
-                state = candidate + (forget + self.peepholes[0] * state).sigmoid() * (state - candidate)
-            outputs.append(torch.addcmul(skip, reset.sigmoid(), state - skip))
+                state = candidate.lerp(state, (forget + self.peepholes[0] * state).sigmoid())
+            outputs.append(skip.lerp(state, reset.sigmoid()))
         return self._in_reading_order(outputs)
 
     def _in_reading_order(self, steps: list[Tensor]) -> list[Tensor]:

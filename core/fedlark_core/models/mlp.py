@@ -27,7 +27,7 @@ class Mlp:
             layers += [nn.Linear(inputs, outputs), nn.SELU()]
         if self.dropout:
             layers.append(nn.AlphaDropout(self.dropout))
-        return nn.Sequential(*layers, nn.Linear(*self.widths[-2:]))
+        return nn.Sequential(*layers, nn.Linear(self.widths[-2], self.widths[-1]))
 
     def initial(self, seed: int) -> Float32s:
         """`nn.Linear`'s own initial distribution, without the cost of building the module."""

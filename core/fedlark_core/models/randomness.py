@@ -22,13 +22,13 @@ def seeded_torch(seed: int) -> Iterator[None]:
         yield
 
 
-class SeededDropout(nn.Module):
+class SeededDropout(nn.Dropout):
     """`nn.Dropout` on a generator of its own, which is also several times faster on a CPU."""
 
     LEVELS = 2**16
 
     def __init__(self, rate: float, generator: np.random.Generator) -> None:
-        super().__init__()
+        super().__init__(rate)
         self._dropped_levels = min(round(rate * self.LEVELS), self.LEVELS - 1)
         self._generator = generator
 

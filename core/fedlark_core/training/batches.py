@@ -1,7 +1,7 @@
 """Which rows each node trains on in each step, gathered for a whole group many steps at a time."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, count, islice
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -47,7 +47,9 @@ class Sampler:
         self.full_batch = job.privacy is None and self.batch_rows == rows
         self.epoch_steps = int(-(-rows // self.batch_rows))
         self._generator = np.random.default_rng(job.seed)
-        self._shuffled = chain.from_iterable(self._epoch() for _ in count())
+        self._shuffled = _shuffled(
+            self._generator, rows, int(self.batch_rows), min(self.epoch_steps, job.steps)
+        )
 
     def rows_processed(self, steps: int) -> int:
         if self.job.privacy:
@@ -74,11 +76,14 @@ class Sampler:
             return np.frombuffer(self.job.privacy.stream.random_bytes(size), np.uint8)
         return self._generator.bit_generator.random_raw(-(-size // 8)).view(np.uint8)[:size]
 
-    def _epoch(self) -> Ints:
-        batches = np.full((min(self.epoch_steps, self.job.steps), int(self.batch_rows)), -1)
-        needed = min(self._rows, batches.size)
-        batches.ravel()[:needed] = self._generator.choice(self._rows, needed, replace=False)
-        return batches
+
+def _shuffled(generator: np.random.Generator, rows: int, batch_rows: int, epoch_steps: int) -> Iterator[Ints]:
+    """Batches without end, in a new order each epoch. Only the rows that `epoch_steps` reach are drawn."""
+    while True:
+        batches = np.full((epoch_steps, batch_rows), -1)
+        needed = min(rows, batches.size)
+        batches.ravel()[:needed] = generator.choice(rows, needed, replace=False)
+        yield from batches
 
 
 class Feed:

@@ -23,11 +23,11 @@ class Loss:
 
     def targets(self, y: Ints, teacher_logits: Float32s | None, classes: int) -> Float32s:
         """(classes, rows)."""
-        labels = (y == np.arange(classes)[:, None]).astype(np.float32)
+        labels: Float32s = (y == np.arange(classes)[:, None]).astype(np.float32)
         if teacher_logits is None:
             return labels
         soft = torch.from_numpy(np.ascontiguousarray(teacher_logits.T / self.temperature, np.float32))
-        return self.alpha * labels + (1 - self.alpha) * self.temperature * soft.softmax(0).numpy()
+        return np.asarray(self.alpha * labels + (1 - self.alpha) * self.temperature * soft.softmax(0).numpy())
 
     def gradient(self, logits: Tensor, targets: Tensor) -> Tensor:
         """Each row's own gradient; the tensors end in (classes, rows)."""

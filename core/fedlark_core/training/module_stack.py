@@ -51,7 +51,7 @@ class ModuleStack:
         most_rows = _PASS_ROWS if limits is None else max(1, _PER_ROW_FLOATS // len(self.weights))
         passes = -(-rows // most_rows)
         for x, targets, shares in zip(
-            batch.x[0, :rows, :-1].contiguous().tensor_split(passes),
+            batch.x[0, :rows, :-1].clone().tensor_split(passes),
             batch.targets[0, :, :rows].tensor_split(passes, dim=1),
             batch.shares[0, :, :rows].tensor_split(passes, dim=1),
             strict=True,
@@ -65,7 +65,7 @@ class ModuleStack:
         training = self._training and len(x) > 1  # BatchNorm can take no statistics from a lone row
         if training != self._module.training:
             self._module.train(training)
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             logits = self._module(x)
         logits.backward((loss.gradient(logits.detach().T, targets) * shares).T)
 

@@ -36,7 +36,7 @@ _PRIOR = np.array([0.15, 0.3, 0.35, 0.15, 0.05])
 """Each stop's weight before any validation row is seen."""
 _EVIDENCE = 0.2
 """What a validation row counts for. Neighbouring rows are far from independent, so it is well below 1."""
-_BATCH_NODES = 32
+_BATCH_NODES = 16
 """Nodes adapted at a time, which bounds the memory for their stops and resampled rows."""
 
 
@@ -73,9 +73,7 @@ def _adapt_batch(work: Work[Adapt]) -> Iterator[Reply]:
         except FedlarkError as error:
             yield node.decline(error)
     trial, trial_rows = _stops(work, {node.id: (node, rows[node.id].train) for node in ready})
-    known = {
-        node.id: (node, Examples(*map(np.concatenate, zip(*rows[node.id], strict=True)))) for node in ready
-    }
+    known = {node.id: (node, _joined(*rows[node.id])) for node in ready}
     final, final_rows = _stops(work, known)
 
     def answer(node: Node) -> Reply:
@@ -108,6 +106,10 @@ def favour_recent(rows: Examples, count: int, recency: float) -> Examples:
     cumulative = np.cumsum(np.geomspace(1, recency, len(rows.y)))
     picks = cumulative.searchsorted((np.arange(count) + 0.5) / max(count, 1) * cumulative[-1])
     return Examples(rows.x[picks], rows.y[picks])
+
+
+def _joined(earlier: Examples, later: Examples) -> Examples:
+    return Examples(np.concatenate([earlier.x, later.x]), np.concatenate([earlier.y, later.y]))
 
 
 def _stops(
