@@ -17,7 +17,6 @@ STUDIES = {
     "paper": ("paper", {}),
     "default": ("frames", {"methods": PUBLISHED}),
     "default, plain SMOTE": ("frames", {"methods": ["local", "kd-smote"], "privacy.synthesis": "plain"}),
-    "default, ours": ("frames", {"methods": ["local", "personal"]}),
 }
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.ndimage import binary_propagation
 
 from fedlark_core.arrays import Floats
+from fedlark_core.encoding import Scale, Scaling, fit_scale
 
 _MAGNITUDES = np.ldexp(1.0, np.arange(-80, 65, 2))
 FIXED_EDGES: Floats = np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES])
@@ -15,7 +16,11 @@ FIXED_EDGES: Floats = np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES])
 # must be certain, or be likely and adjoin one that is.
 CERTAIN = 5.0
 _LIKELY = 2.0
+_TAIL_BINS = 5
+_ZERO_BIN = len(_MAGNITUDES) - 1
 _MOST_PIECES = 64
+_BLIND = Scale(centre=0, width=1, spread=4)
+"""For a column in which noise hides all but zeros: a signed logarithm that keeps millions below 4."""
 
 
 @dataclass(frozen=True)
@@ -23,21 +28,27 @@ class Histogram:
     edges: Floats
     mass: Floats
     """The rows between each edge and the next."""
+    noise: float = 0.0
+    """The deviation of the noise on each count."""
 
     @classmethod
     def first(cls, counts: Floats, noise: float) -> "Histogram":
         """From the counts between `FIXED_EDGES`, each with Gaussian noise of this deviation."""
-        occupied = binary_propagation(counts > CERTAIN * noise, mask=counts > _LIKELY * noise)
-        return cls(FIXED_EDGES, np.where(occupied, counts, 0))
+        certain, likely = counts > CERTAIN * noise, counts > _LIKELY * noise
+        likely[_ZERO_BIN] = False  # Its neighbours are at 1e-24, and no likelier for many zeros.
+        thin_tail = np.convolve(np.where(certain, 0, counts), np.ones(_TAIL_BINS), "same")
+        seeds = likely & (certain | (thin_tail > CERTAIN * noise * np.sqrt(_TAIL_BINS)))
+        occupied = certain | binary_propagation(seeds, mask=likely)
+        return cls(FIXED_EDGES, np.where(occupied, counts, 0), noise)
 
     @classmethod
     def even(cls, low: float, high: float) -> "Histogram":
         """All that declared bounds say."""
         return cls(np.linspace(low, high, _MOST_PIECES + 1), np.ones(_MOST_PIECES))
 
-    def finer_edges(self, noise: float) -> Floats:
+    def finer_edges(self) -> Floats:
         """Cuts each occupied bin into more pieces the fuller it is, as far as the noise lets them show."""
-        total = self.mass.sum()
+        total, noise = self.mass.sum(), self.noise
         if not total:
             return self.edges[[0, -1]]
         pieces_in_all = np.clip(total / (6 * noise), 8, _MOST_PIECES) if noise else _MOST_PIECES
@@ -55,11 +66,19 @@ class Histogram:
         parent = np.searchsorted(self.edges, edges[:-1], side="right") - 1
         weight = np.where(counts > _LIKELY * noise, counts, 0)
         weight = np.where(np.bincount(parent, weight)[parent] > 0, weight, 1)
-        return Histogram(edges, self.mass[parent] * weight / np.bincount(parent, weight)[parent])
+        return Histogram(edges, self.mass[parent] * weight / np.bincount(parent, weight)[parent], noise)
 
-    @property
-    def midpoints(self) -> Floats:
-        return (self.edges[:-1] + self.edges[1:]) / 2
+    def scale(self, scaling: Scaling) -> Scale:
+        points, mass = (self.edges[:-1] + self.edges[1:]) / 2, self.mass
+        if self.noise and not mass[points != 0].any():
+            return _BLIND
+        usual = points[mass.argmax()]
+        if self.noise and usual and mass.max() > mass.sum() / 2:
+            # The scale of a mostly constant column comes from its few other rows, which noise may hide.
+            # Allowing for as many as could be hidden keeps them from being magnified when they turn up.
+            points = np.append(points, [0, 2 * usual])
+            mass = np.append(mass, [CERTAIN * self.noise / 2] * 2)
+        return fit_scale(points, mass, scaling)
 
     def quantiles(self, shares: Floats) -> Floats:
         occupied = np.flatnonzero(self.mass)

@@ -13,7 +13,7 @@ from fedlark_cloud.histogram import CERTAIN, FIXED_EDGES, Histogram
 from fedlark_cloud.job import Job
 from fedlark_core.arrays import Floats
 from fedlark_core.config.data import MAX_CLASSES
-from fedlark_core.encoding import MAX_CATEGORIES, Encoding, Scale, bounded_encoding, commonest, fit_scale
+from fedlark_core.encoding import MAX_CATEGORIES, Encoding, bounded_encoding, commonest
 from fedlark_core.errors import FedlarkError, RefusedError
 from fedlark_core.messages import Problem
 from fedlark_core.rows import BINARY_CLASSES
@@ -90,10 +90,7 @@ class _Survey:
         declared = config.data.bounds if self.private else {}
         histograms, flagged = self._histograms(tuple(name for name in self.numeric if name not in declared))
         histograms |= {name: Histogram.even(*declared[name]) for name in self.numeric if name in declared}
-        scales: dict[str, Scale] = {
-            name: fit_scale(histograms[name].midpoints, histograms[name].mass, config.scaling)
-            for name in self.numeric
-        }
+        scales = {name: histograms[name].scale(config.scaling) for name in self.numeric}
         encoding = Encoding(
             scaling=config.scaling, numeric=scales, flagged=flagged, categories=categories, classes=classes
         )
@@ -146,7 +143,7 @@ class _Survey:
         )
         histograms = [Histogram.first(column[:-1], noise) for column in counts]
         for _ in range(_REFINEMENTS):
-            edges = [histogram.finer_edges(noise) for histogram in histograms]
+            edges = [histogram.finer_edges() for histogram in histograms]
             counts, noise = self._count(columns, edges)
             histograms = [
                 histogram.refined(finer, column[:-1], noise)

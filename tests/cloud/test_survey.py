@@ -101,6 +101,26 @@ def test_a_node_with_other_columns_is_named_and_left_out():
 def test_noise_alone_leaves_a_histogram_empty_and_usable():
     noise = np.random.default_rng(0).normal(0, 50, len(FIXED_EDGES) - 1)
     histogram = Histogram.first(noise, 50)
-    histogram = histogram.refined(histogram.finer_edges(50), np.array([70.0]), 50)
+    histogram = histogram.refined(histogram.finer_edges(), np.array([70.0]), 50)
     assert not histogram.mass.any()
     assert (np.diff(histogram.quantiles(np.linspace(0, 1, 9))) > 0).all()
+
+
+@pytest.mark.parametrize(("usual", "rare_share"), [(0, 0.08), (0, 0.01), (31, 0.03)])
+def test_no_draw_of_the_noise_magnifies_a_mostly_constant_column(usual, rare_share):
+    rng, noise = np.random.default_rng(0), 250
+    rare = usual * rng.random(40_000) if usual else 10 ** rng.uniform(1, 5, 40_000)
+    cells = np.sort(np.where(rng.random(40_000) < rare_share, rare, usual))
+
+    def counts(edges):
+        return np.diff(np.searchsorted(cells, edges)) + rng.normal(0, noise, len(edges) - 1)
+
+    for _ in range(200):
+        histogram = Histogram.first(counts(FIXED_EDGES), noise)
+        for _ in range(2):
+            edges = histogram.finer_edges()
+            histogram = histogram.refined(edges, counts(edges), noise)
+        centre, width, shift, spread = histogram.scale("robust")
+        inputs = (np.arcsinh((np.array([usual, cells[0], cells[-1]]) - centre) / width) - shift) / spread
+        assert abs(inputs[0]) < 1
+        assert np.abs(inputs).max() < 20
