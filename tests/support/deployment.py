@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from multiprocessing import forkserver
 from pathlib import Path
@@ -155,6 +155,13 @@ class Deployment:
 
     def process(self, name):
         return psutil.Process(self.processes[name].pid)
+
+    @contextmanager
+    def between_rounds(self):
+        """Holds the run before its next plan, so that it cannot end while the test acts."""
+        self.process("optimizer").suspend()
+        yield
+        self.process("optimizer").resume()
 
     def log(self, name):
         return (self.folder / f"{name}.log").read_text()

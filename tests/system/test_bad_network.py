@@ -47,7 +47,8 @@ def test_a_run_waits_out_a_partition_of_30_s(link, deployment):
     settings = SETTINGS | {"rounds": 200}
     run_id = deployment.submit(settings)
     deployment.wait_for_round(5)
-    link.lose(100)
+    with deployment.between_rounds():
+        link.lose(100)
     healing_s = time.monotonic() + 30
     deployment.wait_for_agents(0, timeout_s=10)
     until(lambda: "waiting for a quorum" in deployment.client.status().run.activity)

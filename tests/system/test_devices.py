@@ -53,7 +53,8 @@ def test_a_revoked_device_leaves_the_run_which_goes_on_without_it(deployment, tm
         {"methods": ["fedavg"], "rounds": 100, "local_epochs": 1, "faults.min_nodes": 2}
     )
     deployment.wait_for_round(2)
-    credential("revoke", credential("list").split()[0])
+    with deployment.between_rounds():
+        credential("revoke", credential("list").split()[0])
     assert deployment.exit_code("a") == 1
     assert [line.split()[1] for line in credential("list").splitlines()] == ["revoked", "valid"]
     outcome = deployment.result(run_id).methods["fedavg"]

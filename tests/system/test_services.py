@@ -28,19 +28,23 @@ def loads(deployment):
 
 
 def test_scaling_during_a_run_loses_no_node_and_gives_the_in_process_result(deployment):
-    settings = SMALL | {"methods": ["local", "fedavg"], "rounds": 150, "alone.max_steps": 100, "seed": 3}
+    settings = SMALL | {"methods": ["local", "fedavg"], "rounds": 80, "alone.max_steps": 100, "seed": 3}
     deployment.start_servers()
     for name in "abc":
         deployment.start_edge(name)
     run_id = deployment.submit(settings)
-    until(lambda: deployment.client.status().run.round >= 2 and loads(deployment) == [2, 2, 2])
-    for name in "de":
-        deployment.start_edge(name)
-    until(lambda: loads(deployment) == [1, 1, 1, 1, 2])
-    for name in "abc":
-        deployment.processes[name].terminate()
-    until(lambda: loads(deployment) == [3, 3])
-    assert deployment.client.status().run.state == "running"
+    deployment.wait_for_round(2)
+    with deployment.between_rounds():
+        until(lambda: loads(deployment) == [2, 2, 2])
+        for name in "de":
+            deployment.start_edge(name)
+        until(lambda: loads(deployment) == [1, 1, 1, 1, 2])
+    deployment.wait_for_round(deployment.client.status().run.round + 2)
+    with deployment.between_rounds():
+        for name in "abc":
+            deployment.processes[name].terminate()
+        until(lambda: loads(deployment) == [3, 3])
+        assert deployment.client.status().run.round < settings["rounds"]
     assert [deployment.exit_code(name) for name in "abc"] == [0, 0, 0]
     assert re.search(r"^fedlark_agents\S* 2\.0$", httpx.get(f"{deployment.url}/metrics").text, re.MULTILINE)
 
@@ -111,7 +115,7 @@ def test_a_silent_agent_is_cut_off_within_10_s_but_not_one_that_is_only_busy(dep
         "    calls.append(node)\n"
         "    if len(calls) == 1:\n"
         "        pathlib.Path(__file__).with_suffix('.busy').touch()\n"
-        "        ctypes.PyDLL(None).sleep(13)  # holds the interpreter's lock\n"
+        "        ctypes.PyDLL(None).sleep(11)  # holds the interpreter's lock\n"
     )
     deployment.start_servers()
     deployment.start_edge("busy", "--plugin", tmp_path / "slow.py", "--hook", "slow:hook")

@@ -11,9 +11,9 @@ from fedlark_core.net.credentials import SERVER_NAME, Credential, Identity
 
 Options = tuple[tuple[str, Any], ...]
 
-# gRPC's own threads answer pings, so they go on while Python trains. A silent peer is cut off after 3 + 6 s.
+# gRPC's own threads answer pings, so they go on while Python trains. A silent peer is cut off after 2 + 6 s.
 _KEEPALIVE: Options = (
-    ("grpc.keepalive_time_ms", 3000),
+    ("grpc.keepalive_time_ms", 2000),
     ("grpc.keepalive_timeout_ms", 6000),
     ("grpc.http2.ping_timeout_ms", 6000),  # The line above alone leaves the wait for an answer at a minute.
     ("grpc.http2.max_pings_without_data", 0),
