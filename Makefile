@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long test-compose lint lock
+.PHONY: demo test test-long test-compose lint lock benchmark
 
 demo: .venv/.installed
 	$(BIN)/fedlark run
@@ -21,6 +21,16 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# As root, on an idle machine. Each peer gets an environment of its own.
+benchmark: .venv/.installed-dev .venv/peer-flower .venv/peer-pfl
+	$(BIN)/python benchmarks/all.py .venv/peer-flower .venv/peer-pfl
+
+.venv/peer-flower: PEER := 'flwr[simulation]==1.42.0'
+.venv/peer-pfl: PEER := pfl==0.6.0
+.venv/peer-%:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet torch==2.13.0 $(PEER) || (rm -r $@ && false)
 
 # Records the versions in .venv. Every build of torch 2.13.0 satisfies the lock.
 lock: .venv/.installed-dev

@@ -1,12 +1,13 @@
 """`fedlark.run`: the cloud, the optimizer and the edges, wired together in one process."""
 
-import os
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
+
+import torch
 
 from fedlark import run_folder
 from fedlark.config_files import read_settings
@@ -24,6 +25,7 @@ from fedlark_core.config.privacy import Level
 from fedlark_core.config.run import RunConfig
 from fedlark_core.errors import FedlarkError
 from fedlark_core.messages import OWN_DATASET, STUDY_DATASETS
+from fedlark_core.training.trainer import check_device
 from fedlark_edge.agent import Agent
 from fedlark_edge.catalog import Catalog
 from fedlark_edge.csi.live import Measure
@@ -63,6 +65,7 @@ def run(
     `csi` is a channel trace, or a function that reads a live radio; `on_setting` gets each node's plan.
     `share` is the edges' sharing level. Nothing leaves this process, so by default all is allowed.
     """
+    check_device(device)
     load_plugins(plugins)
     layers = [settings or {}, more_settings, {} if seed is None else {"seed": seed}]
     is_stated = preset is not None or any(layers)
@@ -82,7 +85,7 @@ def run(
             keep_global_models=False,
             simulated_dp=record.simulated_dp,
             device=device,
-            threads=usable_cores(),
+            threads=torch.get_num_threads(),
         )
         if record.state != "finished":
             catalog, dataset = _catalog(record.config, data)
@@ -99,12 +102,6 @@ def run(
     result = run_folder.load(folder)
     result._scratch = scratch
     return result
-
-
-def usable_cores() -> int:
-    import torch
-
-    return min(torch.get_num_threads(), os.cpu_count() or 1)
 
 
 def _config(preset_or_file: str | Path, layers: list[Mapping[str, Any]], data: Source | None) -> RunConfig:

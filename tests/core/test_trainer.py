@@ -300,5 +300,5 @@ def test_bad_jobs_are_refused():
             train(arch, Recipe(), [replace(job, **change)])
     with pytest.raises(FedlarkError, match="BatchNorm"):
         train(model("batch-norm"), Recipe(), [job_for(model("batch-norm"), 9, 1, 0, privacy=private(0))])
-    with pytest.raises(FedlarkError, match="Unknown device 'gpu'"):
+    with pytest.raises(FedlarkError, match="unknown device 'gpu'"):
         train(arch, Recipe(), [job], device="gpu")

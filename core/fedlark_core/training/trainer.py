@@ -106,11 +106,9 @@ def gradients(
 
 def check_device(device: str) -> None:
     if device != "cpu" and device not in ["cuda", *(f"cuda:{n}" for n in range(torch.cuda.device_count()))]:
-        raise FedlarkError(
-            f"Unknown device {device!r}; use cpu, or cuda or cuda:N for a GPU of this machine."
-        )
+        raise FedlarkError(f"unknown device {device!r}; use cpu, or cuda or cuda:N for a GPU of this machine")
     if device == "cuda" and not torch.cuda.is_available():
-        raise FedlarkError("Device 'cuda' is not available: this torch has no CUDA, or finds no GPU.")
+        raise FedlarkError("device 'cuda' is not available: this torch has no CUDA, or finds no GPU")
 
 
 def _check(architecture: Architecture, job: Job) -> None:
