@@ -1,4 +1,4 @@
-"""The vehicles study's modelled energy and accuracy, from whole runs. All parts take about 15 CPU-minutes.
+"""The vehicles study's modelled energy and accuracy, from whole runs. All parts take about 18 CPU-minutes.
 
 python benchmarks/vehicles_study.py [--drives FOLDER] [--seeds N] [PART ...]
 """
@@ -81,7 +81,7 @@ def published(seeds):
 
 
 def compare(title, seeds, settings, levers=False, **options):
-    """The tuned scheme has hindsight: for each seed, the cheapest step size that loses no loss."""
+    """The tuned scheme has hindsight: for each seed, the cheapest step size that ends at no higher loss."""
     by_scheme = defaultdict(list)
     for seed in range(seeds):
 
