@@ -147,7 +147,7 @@ def test_an_unusable_model_is_named_before_training(factory, cause):
 
 
 def test_bad_names_and_shapes_are_explained():
-    with pytest.raises(FedlarkError, match=r"Unknown model 'os:system'.*student"):
+    with pytest.raises(FedlarkError, match=r"unknown model 'os:system'.*student"):
         architecture(ModelSpec(name="os:system"), 4, 2)
     with pytest.raises(FedlarkError, match="built in"):
         register_model("student", nn.Linear)

@@ -55,7 +55,7 @@ class Architecture:
         self.parameter_count = sum(tensor.numel() for tensor in trainable(self._template))
         self.size = sum(tensor.numel() for tensor in _state(self._template))
         if not self.parameter_count:
-            raise FedlarkError(f"Model {name!r} has no trainable parameters.")
+            raise FedlarkError(f"model {name!r} has no trainable parameters")
 
     def initial(self, seed: int) -> Float32s:
         return self.mlp.initial(seed) if self.mlp else flatten(self._build(seed))
@@ -76,12 +76,12 @@ class Architecture:
 
     def check_weights(self, weights: Float32s) -> None:
         if weights.shape != (self.size,):
-            raise FedlarkError(f"Model {self.name!r} has {self.size} weights here, but got {weights.size}.")
+            raise FedlarkError(f"model {self.name!r} has {self.size} weights here, but got {weights.size}")
 
     def check_private(self) -> None:
         """Refuse a model under which clipping each row's gradient would not bound that row's influence."""
         if self._privacy_fault:
-            raise FedlarkError(f"Model {self.name!r} cannot train with DP-SGD: {self._privacy_fault}.")
+            raise FedlarkError(f"model {self.name!r} cannot train with DP-SGD: {self._privacy_fault}")
 
     @cached_property
     def uses_torch_generator(self) -> bool:
@@ -125,12 +125,12 @@ class Architecture:
                 raise
             except Exception as error:
                 raise FedlarkError(
-                    f"Model {self.name!r} fails on rows of {self.inputs} columns: {_first_line(error)}"
+                    f"model {self.name!r} fails on rows of {self.inputs} columns: {_first_line(error)}"
                 ) from error
         if shape != (_PROBE_ROWS, self.classes):
             raise FedlarkError(
-                f"Model {self.name!r} must give {self.classes} logits a row, "
-                f"but gave shape {shape} for {_PROBE_ROWS} rows."
+                f"model {self.name!r} must give {self.classes} logits a row, "
+                f"but gave shape {shape} for {_PROBE_ROWS} rows"
             )
         return module
 

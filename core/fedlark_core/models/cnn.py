@@ -12,7 +12,7 @@ def cnn(inputs: int, classes: int) -> nn.Module:
     side = math.isqrt(inputs)
     if side * side != inputs:
         raise FedlarkError(
-            f"The cnn model needs square images, such as 784 columns; these rows have {inputs}."
+            f"the cnn model needs square images, such as 784 columns; these rows have {inputs}"
         )
     return nn.Sequential(
         nn.Unflatten(1, (1, side, side)),

@@ -19,7 +19,7 @@ _factories: dict[str, ModelFactory] = {}
 def register_model(name: str, factory: ModelFactory) -> None:
     """Make `name` usable as a model. `factory(inputs, classes)` builds a module from rows to logits."""
     if name in BUILT_IN:
-        raise FedlarkError(f"The model name {name!r} is built in; choose another.")
+        raise FedlarkError(f"the model name {name!r} is built in; choose another")
     _factories[name] = factory
 
 
@@ -29,6 +29,6 @@ def model_factory(name: str) -> ModelFactory:
         installed = entry_points(group=ENTRY_POINT_GROUP)
         if name not in installed.names:
             known = ", ".join([*BUILT_IN, *sorted({*_factories, *installed.names})])
-            raise FedlarkError(f"Unknown model {name!r}; the models here are {known}.")
+            raise FedlarkError(f"unknown model {name!r}; the models here are {known}")
         _factories[name] = installed[name].load()
     return _factories[name]

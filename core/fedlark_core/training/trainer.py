@@ -114,13 +114,13 @@ def check_device(device: str) -> None:
 def _check(architecture: Architecture, job: Job) -> None:
     architecture.check_weights(job.weights)
     if job.x.shape != (len(job.y), architecture.inputs):
-        raise FedlarkError(f"Expected {len(job.y)} rows of {architecture.inputs} columns, got {job.x.shape}.")
+        raise FedlarkError(f"expected {len(job.y)} rows of {architecture.inputs} columns, got {job.x.shape}")
     if len(job.y) and not 0 <= job.y.min() <= job.y.max() < architecture.classes:
-        raise FedlarkError(f"A training label is not one of the model's {architecture.classes} classes.")
+        raise FedlarkError(f"a training label is not one of the model's {architecture.classes} classes")
     if job.privacy:
         architecture.check_private()
         if job.validation is not None:
-            raise FedlarkError("DP-SGD cannot stop early: the validation rows would steer it without noise.")
+            raise FedlarkError("DP-SGD cannot stop early: the validation rows would steer it without noise")
 
 
 def _kind(sampler: Sampler) -> _Kind:
