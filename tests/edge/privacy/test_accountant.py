@@ -26,6 +26,10 @@ def test_epsilon_matches_an_independent_accountant(noise, rate, steps, delta, by
     assert epsilon > exact
 
 
+def test_a_large_epsilon_lies_between_the_exact_one_and_that_accountants_looser_bound():
+    assert 43.4763 < (gaussian(1.0, 0.25) * 400).epsilon(1e-5) < 50.3383
+
+
 @pytest.mark.parametrize("order", [1.25, 2, 3.5, 8])
 def test_the_curve_is_the_renyi_divergence_by_integration(order):
     noise, rate = 1.0, 0.25
