@@ -33,7 +33,7 @@ def check_tensors(tensors: Tensors, layout: Layout) -> None:
         if value.dtype.kind == "f" and value.size:
             largest = float(np.abs(value).max())
             if not np.isfinite(largest):
-                raise FedlarkError(f"its {name} holds NaN or infinity")
+                raise FedlarkError(f"its {name} holds NaN or infinity, as when the learning rate is too high")
             if largest > MAX_MAGNITUDE:
                 raise FedlarkError(f"its {name} holds the implausible value {largest:.3g}")
 

@@ -38,7 +38,9 @@ def fine_encoding(job: Job, most_extra_inputs: int) -> Encoding:
 
     def work(inner: Job) -> bytes:
         ramps = quantile_ramps(encoding, found.quantiles, pieces)
-        landmarks = _landmarks(inner, encoding, budget - sum(map(len, ramps.values())), rows)
+        found_values = _landmarks(inner, encoding, budget - sum(map(len, ramps.values())), rows)
+        # On a constant column a landmark would act as a bias, which the least change would take away.
+        landmarks = {name: values for name, values in found_values.items() if ramps[name]}
         return (
             Encoding(**{**encoding.model_dump(), "ramps": ramps, "landmarks": landmarks})
             .model_dump_json()

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Callable
 from importlib import import_module
+from typing import TypeVar
 
 import numpy as np
 from pydantic import BaseModel, JsonValue
@@ -15,13 +16,14 @@ from fedlark_core.results import Score
 from fedlark_core.trained_model import TrainedModel
 
 Method = Callable[[Job], Outcome]
+M = TypeVar("M", bound=Method)
 _METHODS: dict[str, tuple[Method, str]] = {}
 
 
-def method(name: str, study: str = "frames") -> Callable[[Method], Method]:
+def method(name: str, study: str = "frames") -> Callable[[M], M]:
     """Registers a method, for use in a config's `methods`."""
 
-    def register(function: Method) -> Method:
+    def register(function: M) -> M:
         _METHODS[name] = function, study
         return function
 

@@ -79,8 +79,7 @@ class Agent:
         task = _parse_task(order.task_kind, order.task_json)
         if not allows(self.options.share, task.level):
             raise RefusedError(
-                f"it needs sharing level {task.level!r} for {order.task_kind}, "
-                f"and the edge allows {self.options.share!r}"
+                f"this needs sharing level {task.level!r}, and the edge allows {self.options.share!r}"
             )
         opened = self._open(order.run_id, order.dataset, order.config_json)
         tensors = codec.decode(order.payload)

@@ -25,6 +25,7 @@ from fedlark_core.config.privacy import Level
 from fedlark_core.config.run import RunConfig
 from fedlark_core.errors import FedlarkError
 from fedlark_core.messages import OWN_DATASET, STUDY_DATASETS
+from fedlark_core.models import registry as models
 from fedlark_core.training.trainer import check_device
 from fedlark_edge.agent import Agent
 from fedlark_edge.catalog import Catalog
@@ -72,6 +73,13 @@ def run(
     config = _config(preset or "frames", layers, data)
     if resume and out is None:
         raise FedlarkError("resume needs the run's folder, as `out`")
+    if (
+        resume
+        and preset is None
+        and data is None
+        and not Path(str(out), run_folder.STORE).expanduser().exists()
+    ):
+        raise FedlarkError(f"{out} holds no run to resume")
     scratch = None if out else TemporaryDirectory(prefix="fedlark-")
     folder = Path(scratch.name if scratch else str(out)).expanduser()
     with run_folder.claim(folder, resume) as book, ExitStack() as stack:
@@ -113,6 +121,9 @@ def _config(preset_or_file: str | Path, layers: list[Mapping[str, Any]], data: S
     elif not isinstance(source, str | None):
         source = IN_MEMORY
     check_methods(config)
+    for spec in (config.model, config.teacher.model, config.personal.model):
+        if spec.name not in models.BUILT_IN:
+            models.model_factory(spec.name)
     return config.model_copy(update={"data": config.data.model_copy(update={"source": source})})
 
 
@@ -151,9 +162,11 @@ def _publish(folder: Path, book: RunBook, record: RunRecord, with_report: bool) 
     result = book.result(record.id)
     assert result is not None
     rounds = list(book.rounds(record))
-    run_folder.write_whole(folder / run_folder.ROUNDS, (line.model_dump_json() + "\n" for line in rounds))
-    run_folder.write_whole(folder / run_folder.RESULT, [result.model_dump_json(indent=1), "\n"])
+    run_folder.write_whole(
+        folder / run_folder.ROUNDS, (f"{line.model_dump_json()}\n".encode() for line in rounds)
+    )
+    run_folder.write_whole(folder / run_folder.RESULT, [result.model_dump_json(indent=1).encode(), b"\n"])
     if with_report:
         from fedlark.report.html import render_html
 
-        run_folder.write_whole(folder / run_folder.REPORT, [render_html(result, rounds)])
+        run_folder.write_whole(folder / run_folder.REPORT, [render_html(result, rounds).encode()])

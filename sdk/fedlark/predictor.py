@@ -1,5 +1,6 @@
 """`fedlark.Predictor`: a trained model found in a run's folder, an edge's state or a file, ready to use."""
 
+import difflib
 from contextlib import closing
 from pathlib import Path
 from typing import Self
@@ -39,9 +40,8 @@ def _from_run(folder: Path, node: str | None, method: str | None) -> tuple[Train
         method = kept.choose_method(shared, method, "with no node named, the global")
     else:
         if node not in result.nodes:
-            raise FedlarkError(
-                f"the run has no node {node!r}; its first are {', '.join(map(repr, list(result.nodes)[:3]))}"
-            )
+            close = difflib.get_close_matches(node, result.nodes, 3, 0)
+            raise FedlarkError(f"the run has no node {node!r}; the nearest are {', '.join(map(repr, close))}")
         files = kept.state_files(folder / run_folder.STATE, node, None)
         own = [name for file in files for name in kept.newest_models(file)]
         used = [name for name in shared if node in result.methods[name].nodes]
@@ -112,14 +112,6 @@ class Predictor(predictor.Predictor):
 def write_new(contents: dict[Path, bytes], overwrite: bool) -> None:
     for path in contents:
         if path.exists() and not overwrite:
-            raise FedlarkError(f"{path} exists: choose another name, or ask to overwrite it")
+            raise FedlarkError(f"{path} exists: choose another name, or use --overwrite (overwrite=True)")
     for path, content in contents.items():
-        partial = path.with_name(f".{path.name}.partial")
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            partial.write_bytes(content)
-            partial.replace(path)
-        except OSError as error:
-            if partial.exists():
-                partial.unlink()
-            raise FedlarkError(f"cannot write {path}: {error.strerror}") from error
+        run_folder.write_whole(path, [content])

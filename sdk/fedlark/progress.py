@@ -42,7 +42,7 @@ class ProgressBars(Observer):
         if name not in self._bars:
             self._bars[name] = self._progress.add_task(name, total=None, detail="")
         if name in record.finished_methods:
-            self._finish(name, f"{record.round} round{'' if record.round == 1 else 's'}")
+            self._finish(name, {0: "refused", 1: "1 round"}.get(record.round, f"{record.round} rounds"))
             return
         if record.method:
             self._finish("data", "read")

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -71,6 +71,8 @@ def load(folder: str | Path) -> RunResult:
         stored: Any = json.loads(path.read_bytes())
     except FileNotFoundError:
         hint = ": finish it with `fedlark run --resume`" if (path.parent / STORE).exists() else ""
+        if any(path.parent.glob(f"point*/{RESULT}")):
+            hint = ": it is a sweep, whose runs are in its subfolders"
         raise FedlarkError(f"{path.parent} holds no finished run{hint}") from None
     except (OSError, ValueError) as error:
         raise FedlarkError(f"cannot read {path}: {error}") from None
@@ -123,13 +125,15 @@ def claim(folder: Path, resume: bool) -> Iterator[RunBook]:
                 folder.rmdir()
 
 
-def write_whole(path: Path, pieces: Iterable[str]) -> None:
+def write_whole(path: Path, pieces: Iterable[bytes]) -> None:
     """The file is either complete or absent, whatever happens."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("w", encoding="utf-8") as file:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
             file.writelines(pieces)
         partial.replace(path)
     except OSError as error:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
         raise FedlarkError(f"cannot write {path}: {error.strerror}") from None

@@ -35,6 +35,8 @@ class Sweep:
     """A row for each setting and method. `FIGURE` is the mean over seeds, and `FIGURE_ci95` the half-width
     of its 95% Student-t interval, which is empty for one seed."""
     keys: tuple[str, ...]
+    failed: dict[str, str]
+    """Why each run that is missing from the tables failed, by its settings and seed."""
 
 
 def sweep(
@@ -78,19 +80,27 @@ def sweep(
         if engine == "ray":
             from fedlark.ray_engine import spread
 
-            tables = spread(calls)
+            outcomes = spread(calls)
         else:
-            tables = [call() for call in calls]
+            outcomes = [call() for call in calls]
+        failed = {
+            " ".join(f"{key}={value}" for key, value in {**points[index], "seed": its_seed}.items()): cause
+            for (index, its_seed), cause in zip(trials, outcomes, strict=True)
+            if isinstance(cause, str)
+        }
+        if len(failed) == len(trials):
+            raise FedlarkError(next(iter(failed.values())))
         keys = tuple(grid or {})
         runs = pd.concat(
             table.assign(seed=its_seed, **{key: _cell(value) for key, value in points[index].items()})
-            for (index, its_seed), table in zip(trials, tables, strict=True)
+            for (index, its_seed), table in zip(trials, outcomes, strict=True)
+            if not isinstance(table, str)
         )
-        figures = [column for column in runs if column not in (*keys, "seed", "method")]
+        figures = [column for column in runs.columns if column not in (*keys, "seed", "method")]
         runs = runs[[*keys, "seed", "method", *figures]].reset_index(drop=True)
-        result = Sweep(runs, _summarise(runs, [*keys, "method"], figures), keys)
-        write_whole(folder / RUNS, [result.runs.to_csv(index=False)])
-        write_whole(folder / SUMMARY, [result.summary.to_csv(index=False)])
+        result = Sweep(runs, _summarise(runs, [*keys, "method"], figures), keys, failed)
+        write_whole(folder / RUNS, [result.runs.to_csv(index=False).encode()])
+        write_whole(folder / SUMMARY, [result.summary.to_csv(index=False).encode()])
     return result
 
 
@@ -105,6 +115,8 @@ def print_summary(result: Sweep, console: Console) -> None:
         labels = [str(row[key]) for key in (*result.keys, "method", "seeds")]
         table.add_row(*labels, *(_interval(row[figure], row[f"{figure}_ci95"]) for figure in figures))
     console.print(table)
+    for trial, cause in result.failed.items():
+        console.print(f"Failed, and left out: {trial}: {cause}", soft_wrap=True)
 
 
 def _interval(mean: float, half_width: float) -> str:
@@ -126,8 +138,12 @@ def _points(grid: Mapping[str, Sequence[Any]], seeds: int) -> list[dict[str, Any
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
 
 
-def _trial(preset: str | Path, **options: Any) -> pd.DataFrame:
-    return api.run(preset, **options).table().reset_index()
+def _trial(preset: str | Path, **options: Any) -> pd.DataFrame | str:
+    """The run's figures, or why it failed: one diverging value must not cost the others' results."""
+    try:
+        return api.run(preset, **options).table().reset_index()
+    except FedlarkError as error:
+        return str(error)
 
 
 def _cell(value: Any) -> Any:

@@ -148,3 +148,11 @@ def test_blending_follows_the_evidence_and_drops_what_diverged():
 def test_recent_rows_are_drawn_more_often():
     rows = Examples(np.zeros((3, 1), np.float32), np.arange(3))
     assert np.bincount(favour_recent(rows, 70, recency=4).y).tolist() == [10, 20, 40]
+
+
+def test_a_column_that_never_varied_does_not_sway_predictions():
+    data = {f"n{seed}": table(seed).assign(power=20.0) for seed in range(3)}
+    predictor = fedlark.run(data=data, methods=["personal"], rounds=10).predictor("n0")
+    assert predictor.model.blueprint.encoding.ramps
+    nudged = predictor.predict(data["n0"].assign(power=20.01))
+    np.testing.assert_allclose(nudged, predictor.predict(data["n0"]), atol=0.002)

@@ -263,3 +263,18 @@ def test_a_node_with_few_rows_learns_what_the_others_taught_the_teacher():
     methods = fedlark.run(data=data, seed=0, settings=settings).methods
     assert methods["local"].nodes["noisy"].accuracy < 0.65
     assert methods["kd-smote"].nodes["noisy"].accuracy > 0.8
+
+
+def test_noise_does_not_drown_the_model_of_a_small_fleet(tmp_path):
+    settings = {
+        "methods": ["dp-fed"],
+        "data.rows": 100,
+        "rounds": 10,
+        "local_epochs": 20,
+        "model.hidden": [50, 50],
+    }
+    rig = Rig(tmp_path, {**settings, "privacy.epsilon": 1})
+    rig.run()
+    first = next(order for order, _ in rig.exchanges if order.task_kind == "TrainPrivately")
+    start = codec.decode(first.payload)["weights"]
+    assert 0.15 < (rig.weights("dp-fed") - start).std() / start.std() < 0.35

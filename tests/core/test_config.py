@@ -22,6 +22,11 @@ def test_an_override_changes_one_key_and_keeps_its_neighbours():
     assert config.recipe == default.recipe.model_copy(update={"batch_rows": None})
 
 
+def test_a_bare_word_is_a_list_of_one():
+    data = built("data.ignore=Timestamp", "data.features=snr").data
+    assert (data.ignore, data.features) == (("timestamp",), ("snr",))
+
+
 def test_none_is_text_where_the_key_cannot_be_unset():
     assert built("radio.fading=none").radio.fading == "none"
 

@@ -83,7 +83,7 @@ def test_a_state_folder_gives_the_nodes_model_and_a_run_the_global_one(result):
 @pytest.mark.parametrize(
     ("choice", "message"),
     [
-        ({"node": "bus"}, "no node 'bus'; its first are 'car 0'"),
+        ({"node": "bus"}, "no node 'bus'; the nearest are 'car "),
         ({"method": "local"}, "no 'local' model: with no node named, the global models are fedavg"),
         ({"node": "car 0", "method": "tf-kd"}, "the node's models are local, fedavg"),
     ],

@@ -74,6 +74,8 @@ def test_the_command_writes_the_documented_files(cli, tmp_path):
         (["--data", "empty"], "empty"),
         (["--data", "unlabelled"], "'error'"),
         (["--data", "nowhere"], "nowhere"),
+        (["--resume"], "no run to resume"),
+        (["--set", "epsilon=2"], "'privacy.epsilon'"),
         (["nopreset"], "nopreset"),
         (["broken.toml"], "line 1"),
         (["--device", "toaster"], "toaster"),
@@ -163,7 +165,7 @@ def stored_rounds(folder):
 
 def test_ctrl_c_a_kill_and_a_full_disk_each_leave_a_run_that_resumes(tmp_path):
     settings = {**SMALL, "rounds": 150}
-    command = [*FEDLARK, "run", "--resume", "--out", tmp_path, *as_options(settings)]
+    command = [*FEDLARK, "run", "frames", "--resume", "--out", tmp_path, *as_options(settings)]
     for stop in (signal.SIGINT, signal.SIGKILL):
         target = stored_rounds(tmp_path) + 3
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:

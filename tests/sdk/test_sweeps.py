@@ -28,3 +28,11 @@ def test_a_bad_value_stops_a_sweep_before_its_first_run(tmp_path, values, messag
     with pytest.raises(fedlark.FedlarkError, match=message):
         fedlark.sweep(grid={"rounds": values}, settings=SMALL, out=tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_diverging_value_is_named_and_the_others_are_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr("fedlark.report.html.render_html", lambda result, rounds: "")
+    grid = {"recipe.learning_rate": [100, 0.02]}
+    swept = fedlark.sweep(grid=grid, settings={**SMALL, "local_epochs": 30}, out=tmp_path)
+    assert list(swept.failed) == ["recipe.learning_rate=100 seed=0"]
+    assert pd.read_csv(tmp_path / "summary.csv")["recipe.learning_rate"].tolist() == [0.02]

@@ -35,7 +35,7 @@ _PRELOADED = [
 
 
 @cache
-def _forks():
+def fork_server():
     """Forks of a process that has imported the libraries, but opened no channel, start in milliseconds."""
     multiprocessing.set_forkserver_preload(_PRELOADED)
     with mock.patch.dict(os.environ, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1"):
@@ -131,7 +131,7 @@ class Deployment:
         log = self.folder / f"{name}.log"
         log.touch()
         if is_fedlark and not self.fresh:
-            self.processes[name] = _forks().Process(
+            self.processes[name] = fork_server().Process(
                 target=_run_fedlark, args=(arguments, variables, log, own_namespace())
             )
             self.processes[name].start()

@@ -5,7 +5,7 @@ import time
 import pytest
 
 import fedlark
-from support.deployment import Deployment, assert_same_outcome, until
+from support.deployment import Deployment, assert_same_outcome, fork_server, until
 from support.namespaces import ADDRESSES, Link
 
 SETTINGS = {"methods": ["fedavg"], "local_epochs": 1, "data.nodes": 4, "data.rows": 500}
@@ -13,6 +13,7 @@ SETTINGS = {"methods": ["fedavg"], "local_epochs": 1, "data.nodes": 4, "data.row
 
 @pytest.fixture
 def link():
+    fork_server()  # Started inside a namespace, it would keep later tests' services there.
     with Link() as link:
         yield link
 

@@ -4,7 +4,7 @@ import difflib
 import reprlib
 import tomllib
 from collections.abc import Iterable, Mapping
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -60,7 +60,12 @@ def _merge(settings: dict[str, Any], layer: Mapping[str, Any], section: type[Bas
     for path, value in layer.items():
         key, _, rest = path.partition(".")
         if key not in section.model_fields:
-            close = difflib.get_close_matches(key, section.model_fields, n=1)
+            nested = [
+                f"{name}.{key}"
+                for name, table in settings.items()
+                if isinstance(table, dict) and key in table
+            ]
+            close = nested or difflib.get_close_matches(key, section.model_fields, n=1)
             hint = f"; did you mean {prefix + close[0]!r}?" if close else ""
             raise FedlarkError(f"unknown setting {prefix + path!r}{hint}")
         field = section.model_fields[key]
@@ -75,8 +80,9 @@ def _merge(settings: dict[str, Any], layer: Mapping[str, Any], section: type[Bas
             settings[key] |= value
         elif isinstance(value, bool) and type(settings[key]) is not bool and key != "error_value":
             raise FedlarkError(f"{prefix + key} = {str(value).lower()}: this setting is not true or false")
-        elif key == "methods" and isinstance(value, str):
+        elif isinstance(value, str) and value == "none" and type(None) in get_args(inner):
+            settings[key] = None
+        elif isinstance(value, str) and tuple in map(get_origin, (inner, *get_args(inner))):
             settings[key] = [name.strip() for name in value.split(",")]
         else:
-            may_be_unset = type(None) in get_args(inner)
-            settings[key] = None if may_be_unset and isinstance(value, str) and value == "none" else value
+            settings[key] = value

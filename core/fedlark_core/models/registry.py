@@ -29,6 +29,6 @@ def model_factory(name: str) -> ModelFactory:
         installed = entry_points(group=ENTRY_POINT_GROUP)
         if name not in installed.names:
             known = ", ".join([*BUILT_IN, *sorted({*_factories, *installed.names})])
-            raise FedlarkError(f"unknown model {name!r}; the models here are {known}")
+            raise FedlarkError(f"unknown model {name!r}; the models here are {known}: is a --plugin missing?")
         _factories[name] = installed[name].load()
     return _factories[name]

@@ -1,5 +1,6 @@
 """Opening a dataset of any kind: its nodes, and each one's training, validation and test rows."""
 
+import difflib
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -68,6 +69,19 @@ def _check_error_value(frames: Callable[[str], pd.DataFrame], nodes: list[str], 
         raise FedlarkError(f"data.error_value {config.error_value!r} never occurs: the label holds {values}")
 
 
+def _check_ignored(frames: Callable[[str], pd.DataFrame], nodes: list[str], config: DataConfig) -> None:
+    """A mistyped name would leave in the column that it was meant to keep out."""
+    unseen, columns = set(config.ignore) - set(DataConfig().ignore), set[str]()
+    for node in nodes:
+        if not unseen:
+            return
+        columns.update(frames(node).columns)
+        unseen -= columns
+    for name in sorted(unseen):
+        for close in difflib.get_close_matches(name, columns - {*config.ignore, config.label}, 1, 0.75):
+            raise FedlarkError(f"data.ignore names {name!r}, which no table has: did you mean {close!r}?")
+
+
 def _pool(rows: Rows, positions: Mapping[str, Ints], config: DataConfig) -> Dataset:
     """Gathers every node's rows now, so that the pooled copy can be freed."""
     with ThreadPoolExecutor(_GATHER_THREADS) as threads:
@@ -111,6 +125,7 @@ def _one_table(frame: pd.DataFrame, name: str, config: DataConfig, seed: int) ->
     if frame.empty:
         raise FedlarkError(f"{cells.source_of(frame)} has no rows")
     _check_error_value(lambda _: frame, [name], config)
+    _check_ignored(lambda _: frame, [name], config)
     if config.partition is not None:
         rows, timed = tables.all_rows(frame, config), tables.time_column(frame, config) is not None
         dataset = _partitioned(rows, tables.time_order(frame, config), timed, config, seed)
@@ -140,6 +155,7 @@ def _table_a_node(
         return tables.node_rows(frame, config)
 
     _check_error_value(frames, nodes, config)
+    _check_ignored(frames, nodes, config)
     return Dataset(sorted(nodes), config, load)
 
 

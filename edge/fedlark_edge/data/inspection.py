@@ -59,6 +59,7 @@ class Inspection:
     """By node: training, validation, test and dropped rows."""
     classes: Counter[str] = field(default_factory=Counter)
     columns: dict[str, Column] = field(default_factory=dict)
+    one_class_nodes: list[str] = field(default_factory=list)
     digest: str = ""
     warnings: list[str] = field(default_factory=list)
     sample: pd.DataFrame = field(default_factory=pd.DataFrame)
@@ -107,6 +108,8 @@ def _faults(found: Inspection) -> Iterator[str]:
         yield f"every label is {next(iter(found.classes))!r}"
     if len(found.classes) == 2 and set(found.classes) != set(BINARY_CLASSES):
         yield "the label is not 0 and 1: for error probabilities, name the error in data.error_value"
+    if len(found.classes) > 1 and found.one_class_nodes:
+        yield f"all rows have the same label on {_some(found.one_class_nodes)}"
     filled = {node for node, sizes in found.sizes.items() if sum(sizes[:3])}
     for name, column in found.columns.items():
         if lacking := sorted(filled.difference(column.numeric_nodes, column.text_nodes, column.empty_nodes)):
@@ -114,6 +117,8 @@ def _faults(found: Inspection) -> Iterator[str]:
         if column.numeric_nodes and column.text_nodes:
             text, numeric = _some(column.text_nodes), _some(column.numeric_nodes)
             yield f"{name!r} is text on {text}, but numbers on {numeric}"
+        if column.low == column.high and not column.missing and not column.text_nodes:
+            yield f"{name!r} is always {column.low:g}, so a model can learn nothing of its other values"
         if column.rises_on == len(column.numeric_nodes) > 0:
             yield f"{name!r} only rises, like a clock or a counter: name it in data.time or data.ignore"
 
@@ -124,6 +129,8 @@ def _add_node(found: Inspection, node: str, split: NodeRows) -> None:
     found.digest = hashlib.sha256(repr((found.digest, node, *map(Rows.digest, parts))).encode()).hexdigest()
     if not any(map(len, parts)):
         return
+    if np.ptp(np.concatenate([part.labels for part in parts])) == 0:
+        found.one_class_nodes.append(node)
     for part in parts:
         found.classes.update(
             {name: int(count) for name, count in name_counts(part.labels, part.classes).items()}

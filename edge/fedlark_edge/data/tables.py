@@ -19,6 +19,7 @@ from fedlark_edge.data import cells
 MAX_CATEGORIES = 1_000
 DEFAULT_TIME = "t"
 _BLOCK_ROWS = 8192  # Columns become rows a block at a time, within the CPU's cache.
+_DATE_OR_CLOCK = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4}|\d\d?:\d\d:\d\d([.,]\d+)?$")
 _TRUTH = {"yes": "1", "no": "0"}
 
 
@@ -67,11 +68,20 @@ def error_class(config: DataConfig) -> str:
     return _class_name(config.error_value or "")
 
 
+def _letters(text: str) -> str:
+    return re.sub(r"[\s_-]", "", text)
+
+
 def _labels(frame: pd.DataFrame, config: DataConfig) -> tuple[Ints, tuple[str, ...]]:
     codes, names = label_values(frame, config)
     if config.error_value is not None:
         classes: tuple[str, ...] = BINARY_CLASSES
-        mapping = [int(name == error_class(config)) for name in names]
+        error = error_class(config)
+        mapping = [int(name == error) for name in names]
+        for index, name in enumerate(names):
+            if name != error and re.search("[a-z]", name) and _letters(name) == _letters(error):
+                cause = f"is another spelling of data.error_value {error!r}, and would count as a success"
+                raise cells.cell_error(frame, config.label, codes == index, cause)
     elif config.classes is not None:
         classes = config.classes
         position = {_class_name(name): index for index, name in enumerate(classes)}
@@ -124,6 +134,11 @@ def feature_values(
     return values, categories
 
 
+def _are_times(texts: list[Any]) -> bool:
+    found = [bool(_DATE_OR_CLOCK.match(str(text).strip())) for text in texts[:20]]
+    return sum(found) > max(1, len(found) // 2)
+
+
 def _text_columns(frame: pd.DataFrame, columns: Sequence[str], config: DataConfig) -> list[str]:
     kinds = {str(column): dtype.kind for column, dtype in frame.dtypes.items()}
     text = [column for column in columns if column in config.categories or kinds[column] not in "biuf"]
@@ -131,7 +146,8 @@ def _text_columns(frame: pd.DataFrame, columns: Sequence[str], config: DataConfi
         if column in config.categories:
             continue
         cells.refuse_stray_text(frame, column, "correct the cell, or list the column in data.categories")
-        if kinds[column] != "O" or len(cells.distinct(frame, column)[1]) > MAX_CATEGORIES:
+        texts = cells.distinct(frame, column)[1] if kinds[column] == "O" else None
+        if texts is None or len(texts) > MAX_CATEGORIES or _are_times(texts):
             raise FedlarkError(
                 f"{cells.source_of(frame)}: column {column!r} holds times or over {MAX_CATEGORIES:,} "
                 "texts, so it is no feature: name it in data.time or data.ignore"

@@ -46,6 +46,8 @@ class Predictor:
 
     def probabilities(self, rows: Row | Table) -> Floats:
         """Of each of `classes`: shape (classes,) for a row, and (rows, classes) for a table."""
+        if isinstance(rows, pd.Series):
+            rows = rows.to_dict()
         if isinstance(rows, Mapping):
             return np.asarray(self._of_table(self._row_table(rows))[0])
         return self.frame_probabilities(self.read(rows))
@@ -67,7 +69,8 @@ class Predictor:
         column, candidates = fold(column), sorted(candidates)
         if column not in self.columns:
             raise FedlarkError(
-                f"the model has no column {column!r}, only {', '.join(map(repr, self.columns))}"
+                f"the model has no column {column!r}, only {', '.join(map(repr, self.columns))}: "
+                "name the MCS with column="
             )
         if not 0 < target <= 1:
             raise FedlarkError(f"the target is a probability above 0 and at most 1, not {target}")

@@ -56,7 +56,9 @@ def _print_tables(console: Console, found: "Inspection") -> None:
 
 @app.command()
 def check(
-    data: Annotated[str, typer.Argument(metavar="PATH|NAME", help="A file, a folder or a built-in name.")],
+    data: Annotated[
+        str, typer.Argument(metavar="PATH|NAME", help="Data, a built-in name or a run's TOML file.")
+    ],
     assignments: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="A setting as for `run`, such as data.label=crc."),
@@ -64,11 +66,17 @@ def check(
     rank: Annotated[bool, typer.Option("--rank", help="Rank the features by recursive elimination.")] = False,
 ) -> None:
     """Show how a dataset will be read, and warn of what would spoil a run."""
+    from fedlark.config_files import read_settings
     from fedlark_core.config.build import build_config, parse_assignments
     from fedlark_edge.data.datasets import BUILT_IN, open_dataset
     from fedlark_edge.data.inspection import inspect_dataset, rank_features
 
-    config = build_config("frames", parse_assignments(assignments or ()))
+    is_settings = data.lower().endswith(".toml")
+    config = build_config(
+        *read_settings(data if is_settings else "frames"), parse_assignments(assignments or ())
+    )
+    if is_settings:
+        data = config.data.source or "simulated"
     dataset = open_dataset(data if data in BUILT_IN else Path(data), config.data, config.seed)
     found = inspect_dataset(dataset)
 
@@ -82,6 +90,8 @@ def check(
     if dataset.credit:
         console.print(f"Credit: {dataset.credit}")
     _print_tables(console, found)
+    if len(dataset.nodes) == 1:
+        console.print("Note: this is one node. If a column says whose each row is, name it in data.node.")
     for note in dataset.notes:
         console.print(f"Note: {_shown(note)}", soft_wrap=True)
     for warning in found.warnings:

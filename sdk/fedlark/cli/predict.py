@@ -73,3 +73,5 @@ def predict(
         write_new({out: content}, overwrite)
     dropped = frame.attrs.get("dropped", 0)
     typer.echo(f"Predicted {len(frame):,} rows ({dropped} dropped) with {predictor.origin}", err=True)
+    if node is None and "node" in frame.columns:
+        typer.echo("The column 'node' was not used: --node picks a node's own model", err=True)

@@ -100,7 +100,7 @@ def report(
     path = out / default.name if out and out.is_dir() else out or default
     if path.suffix.lower() not in (".html", ".htm"):
         raise FedlarkError(f"--out must name an .html file or an existing folder, not {path}")
-    run_folder.write_whole(path, [page])
+    run_folder.write_whole(path, [page.encode()])
     console = Console(markup=False, highlight=False)
     print_result(result, console)
     console.print(f"Saved {path}", soft_wrap=True)

@@ -80,10 +80,11 @@ def run(
         if seeds or sweeps:
             from fedlark.sweeps import SUMMARY, print_summary, sweep
 
-            print_summary(
-                sweep(preset, grid=parse_assignments(sweeps or ()), seeds=seeds or 1, **shared), console
-            )
+            swept = sweep(preset, grid=parse_assignments(sweeps or ()), seeds=seeds or 1, **shared)
+            print_summary(swept, console)
             console.print(f"Saved {folder / SUMMARY}", soft_wrap=True)
+            if swept.failed:
+                raise typer.Exit(1)
         else:
             from fedlark import api
             from fedlark.report.terminal import print_result

@@ -34,7 +34,10 @@ def cost(result: Result) -> Table:
         for name, method in result.methods.items()
     ]
     headers = ["method", "rounds", "sent", "energy", "time", "deadline", "epsilon"]
-    return Table("Cost", headers, rows, "Totals over all nodes. Energy and time are modelled.")
+    caption = "Totals over all nodes. Energy and time are modelled."
+    if len({round(method.deadline_s, 6) for method in result.methods.values()}) > 1:
+        caption += " With deadline_s unset, heavier methods get more time; set it to compare energies."
+    return Table("Cost", headers, rows, caption)
 
 
 def absences(result: Result) -> list[Table]:
