@@ -26,6 +26,8 @@ Table = tuple[Float32s, Ints]
 _HELD_OUT_SHARE = 0.2
 _MOST_HELD_OUT_ROWS = 100_000
 """These measure accuracy to about 0.15 points; scoring more would only cost time."""
+_ROWS_PER_THREAD = 512
+"""With fewer, threads gain little, and on a busy machine they spend far longer waiting for each other."""
 _LEAST_STRETCHES = 16
 """The rate changes only between stretches, so annealing needs a fair number."""
 _MOST_STRETCH_ROWS = 2**17
@@ -88,6 +90,7 @@ def fit_teacher(
     loss, accuracy, stale_epochs = state["scores"]
     stopping = EarlyStopping(config.patience, state.get("best"), loss, accuracy, int(stale_epochs))
     order = None
+    threads = min(torch.get_num_threads(), max(config.batch_rows // _ROWS_PER_THREAD, 1))
     while (step := moments.steps) < last_step and not stopping.exhausted:
         epoch, done = divmod(step, epoch_steps)
         if order is None or done == 0:
@@ -97,7 +100,7 @@ def fit_teacher(
         rate = config.learning_rate * (1 - (step + steps / 2) / last_step if config.anneal else 1)
         recipe = Recipe(optimizer="adam", learning_rate=rate, batch_rows=config.batch_rows)
         job = TrainingJob(weights, x[rows], y[rows], steps, seed_for(seed, step), moments=moments)
-        (trained,) = train(architecture, recipe, [job], device, torch.get_num_threads())
+        (trained,) = train(architecture, recipe, [job], device, threads)
         assert trained.moments is not None
         weights, moments = trained.weights, trained.moments
         if not np.isfinite(weights).all():

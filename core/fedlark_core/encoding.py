@@ -102,9 +102,8 @@ class Encoding(Section):
         flagged = np.array([position[name] for name in self.flagged], np.int64)
         ramps = [(position[name], *ramp) for name, own in self.ramps.items() for ramp in own]
         ramp_column, start, length, mean = np.array(ramps, np.float32).reshape(-1, 4).T.copy()
-        hot_part = hot_column.astype(np.int64), hot_code
-        ramp_part = ramp_column.astype(np.int64), start, length, mean
-        return Formula(centre, width, shift, spread, flagged, *hot_part, *ramp_part)
+        hot_at, ramp_at = hot_column.astype(np.int64), ramp_column.astype(np.int64)
+        return Formula(centre, width, shift, spread, flagged, hot_at, hot_code, ramp_at, start, length, mean)
 
     def features(self, rows: Rows) -> Float32s:
         return self.encode(self.table(rows))

@@ -11,7 +11,7 @@ import yaml
 import fedlark
 from fedlark_core.net.credentials import new_token
 from support import REPOSITORY, program
-from support.deployment import Deployment, until
+from support.deployment import Deployment, fork_server, until
 from support.namespaces import ADDRESSES, Link
 
 FOLDER = REPOSITORY / "deploy/kubernetes"
@@ -88,6 +88,7 @@ def test_a_real_api_server_accepts_the_manifests_under_restricted_pod_security(t
         access += [f"--certificate-authority={tmp_path}/apiserver.crt", "--warnings-as-errors"]
         return subprocess.run([client, *access, *arguments], input=given, capture_output=True, text=True)
 
+    fork_server()
     with Link() as link, link.inside("cloud"), Deployment(tmp_path) as servers:
         servers.start("etcd", [etcd, "--data-dir", tmp_path / "etcd"], is_fedlark=False)
         servers.start("api", [api_server, *(f"--{flag}={flags[flag]}" for flag in flags)], is_fedlark=False)
