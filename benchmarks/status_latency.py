@@ -4,17 +4,16 @@ The cloud, the optimizer, one edge and Redis run as real processes. Needs redis-
 """
 
 import json
+import os
+import subprocess
 import sys
 import time
 from contextlib import closing
 from http.client import HTTPConnection
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support.deployment import Deployment, until
+from deployed import Deployment, until
 
 PAUSE_S = 0.01
 TARGET_MS = 50
@@ -40,6 +39,15 @@ def latencies_ms(port: int, requests: int, activity: str | None) -> list[float]:
     return found
 
 
+def command_s(deployment: Deployment) -> float:
+    environment = {**os.environ, "FEDLARK_URL": deployment.url, "FEDLARK_HOME": str(deployment.home.root)}
+    started_s = time.perf_counter()
+    subprocess.run(
+        [sys.executable, "-m", "fedlark", "status"], env=environment, capture_output=True, check=True
+    )
+    return time.perf_counter() - started_s
+
+
 def main() -> None:
     with TemporaryDirectory() as folder, Deployment(folder, fresh=True) as deployment:
         deployment.start_servers()
@@ -49,6 +57,8 @@ def main() -> None:
         deployment.submit(ENDLESS_TEACHER)
         until(lambda: (run := deployment.client.status().run) and "teacher" in run.activity, 300)
         busy = latencies_ms(deployment.ports["rest"], 1500, "teacher")
+        status_s = np.median([command_s(deployment) for _ in range(5)])
+    print(f"| `fedlark status`, while the teacher trains | {status_s:.2f} s | | under 1 s |")
     print(f"While the teacher trains: median {np.median(busy):.1f} ms, slowest {max(busy):.1f} ms")
     print(
         f"| `/v1/status` while the teacher trains, 99th percentile of {len(busy):,} | "
