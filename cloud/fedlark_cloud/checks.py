@@ -15,10 +15,6 @@ NORM_RATIO = 20
 """An update this many times longer than the round's typical one, and longer than the model, is left out."""
 
 
-def layout_of(tensors: Tensors) -> Layout:
-    return {name: (value.dtype, value.shape) for name, value in tensors.items()}
-
-
 def check_tensors(tensors: Tensors, layout: Layout) -> None:
     if tensors.keys() != layout.keys():
         raise FedlarkError(f"it sent the tensors {sorted(tensors)!s:.100} in place of {sorted(layout)}")

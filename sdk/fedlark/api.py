@@ -104,7 +104,9 @@ def run(
                 fleet = stack.enter_context(closing(RayFleet(catalog, options, dataset, plugins)))
             observers = [stack.enter_context(ProgressBars())] if progress else []
             execute(
-                Services(book, fleet, DirectPlanner(), observers, device, True), record, threading.Event()
+                Services(book, fleet, DirectPlanner(), observers, device, fixed_data=True),
+                record,
+                threading.Event(),
             )
         _publish(folder, book, record, with_report=scratch is None)
     result = run_folder.load(folder)

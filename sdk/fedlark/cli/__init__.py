@@ -11,6 +11,7 @@ from fedlark.cli.predict import export, predict
 from fedlark.cli.remote import cancel, report, status, submit
 from fedlark.cli.run import run
 from fedlark.cli.stack import down, scale, up
+from fedlark.report.blocks import printable
 from fedlark_core.errors import FedlarkError
 
 app = typer.Typer(
@@ -50,6 +51,5 @@ def main() -> None:
         app(prog_name="fedlark")
     except FedlarkError as error:
         # The message may quote a node's name or a cell, which must not drive the terminal.
-        line = "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(error))
-        print(f"error: {line}", file=sys.stderr)
+        print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(1)
