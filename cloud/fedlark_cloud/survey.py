@@ -12,8 +12,8 @@ from fedlark_cloud.asking import Answer, Answers, F, Question
 from fedlark_cloud.histogram import CERTAIN, FIXED_EDGES, Histogram
 from fedlark_cloud.job import Job
 from fedlark_core.arrays import Floats
-from fedlark_core.config.data import MAX_CLASSES
-from fedlark_core.encoding import MAX_CATEGORIES, Encoding, bounded_encoding, commonest
+from fedlark_core.config.data import MAX_CATEGORIES, MAX_CLASSES
+from fedlark_core.encoding import Encoding, bounded_encoding, commonest
 from fedlark_core.errors import FedlarkError, RefusedError
 from fedlark_core.messages import Problem
 from fedlark_core.rows import BINARY_CLASSES

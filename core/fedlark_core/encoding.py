@@ -16,8 +16,6 @@ from fedlark_core.rows import Rows
 
 Scaling = Literal["robust", "standard"]
 
-MAX_CATEGORIES = 64
-"""A text column gets an input for each of its commonest values, up to this many, unless they are declared."""
 LINEAR_LIMIT = 1e4
 """Linear scaling is clipped here, so that one wild cell cannot overflow a model."""
 _LEAST_SPREAD = 0.25
@@ -74,6 +72,12 @@ class Encoding(Section):
     categories: dict[str, tuple[str, ...]] = Field(default_factory=dict, max_length=MAX_COLUMNS)
     """Any other value of a text column sets none of its inputs."""
     classes: tuple[str, ...] = Field(min_length=1, max_length=MAX_CLASSES)
+    optional: tuple[str, ...] = ()
+    """Columns that some nodes lack. Rows without one read as if its cells were missing."""
+    units: dict[str, str] = Field(default_factory=dict)
+    """The unit that a column's cells were written in. Cells in another are converted, or refused."""
+    ranges: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    """About the lowest and highest training value of each numeric column."""
 
     @model_validator(mode="after")
     def _flags_are_numeric(self) -> Self:
@@ -114,12 +118,12 @@ class Encoding(Section):
 
     def table(self, rows: Rows) -> Float32s:
         """The cells of `columns`, in that order. Text is a code into this encoding's categories, or -1."""
-        if rows.columns == self.columns and not rows.categories and not self.categories:
+        if rows.columns == self.columns and not (rows.categories or self.categories or rows.units):
             return rows.values
-        position = {name: i for i, name in enumerate(rows.columns)}
-        if absent := [name for name in self.columns if name not in position]:
+        present = {*rows.columns, *self.optional}
+        if absent := [name for name in self.columns if name not in present]:
             raise FedlarkError(f"the rows lack the column {absent[0]!r}, which the model needs")
-        table = rows.values[:, [position[name] for name in self.columns]]
+        table = np.column_stack([rows.cells(name, self.units.get(name)) for name in self.columns])
         for i, name in enumerate(self.columns):
             if name in self.categories:
                 codes, names = as_text(table[:, i], rows.categories.get(name))
@@ -212,16 +216,24 @@ def fit_encoding(rows: Rows, config: DataConfig, scaling: Scaling) -> Encoding:
     classes = config.classes or rows.classes
     if rows.bounds:
         return bounded_encoding(rows.columns, rows.bounds, classes)
-    numeric, flagged, categories = {}, [], {}
+    numeric, flagged, categories, ranges = {}, [], {}, {}
     for name, cells in sorted(zip(rows.columns, rows.values.T, strict=True), key=lambda pair: pair[0]):
-        if name in rows.categories:
-            found = commonest(name_counts(cells, rows.categories[name]), MAX_CATEGORIES)
+        if name in rows.categories or name in config.categories:
+            found = tuple(sorted(name_counts(*as_text(cells, rows.categories.get(name)))))
             categories[name] = config.categories.get(name, found)
             continue
         values, counts = np.unique(cells[np.isfinite(cells)], return_counts=True)
         numeric[name] = fit_scale(values.astype(np.float64), counts.astype(np.float64), scaling)
+        if len(values):
+            ranges[name] = float(values[0]), float(values[-1])
         if np.isnan(cells).any():
             flagged.append(name)
     return Encoding(
-        scaling=scaling, numeric=numeric, flagged=tuple(flagged), categories=categories, classes=classes
+        scaling=scaling,
+        numeric=numeric,
+        flagged=tuple(flagged),
+        categories=categories,
+        classes=classes,
+        units=dict(rows.units),
+        ranges=ranges,
     )

@@ -10,6 +10,7 @@ from fedlark_core.config.section import Section
 
 MAX_NODES = 100_000
 MAX_CLASSES = 1_000
+MAX_CATEGORIES = 1_000
 MAX_COLUMNS = 10_000
 MAX_SIMULATED_ROWS = 250_000_000
 TRUTH_VALUES = {"true": "1", "false": "0"}

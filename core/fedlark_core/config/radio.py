@@ -23,7 +23,7 @@ class RadioConfig(Section):
     bandwidth_hz: float = limited("bandwidth_hz", 1e6)
     """Each node's own band."""
     noise_w: float = limited("noise_w", 4e-15)
-    """Noise power in that band (the default is -174 dBm/Hz over 1 MHz)."""
+    """Noise power in that band. Unless set, it follows the band, at -174 dBm/Hz."""
     f_max_hz: float = limited("f_max_hz", 2e9)
     """Highest CPU speed of a node."""
     p_max_w: float = limited("p_max_w", 0.1)
@@ -61,6 +61,8 @@ class RadioConfig(Section):
     """Which of a trace's signals to replay. Unset, it is the first of these that the trace has."""
     trace_reference_dbm: float = Field(15.0, ge=-100, le=100)
     """Power at which a trace's reference signal was sent: its gain is RSRP less this."""
+    trace_bandwidth_hz: float = limited("bandwidth_hz", 1e6)
+    """The band in which a trace's SNR was measured. In a wider one the same signal has a lower SNR."""
 
 
 class PlanningConfig(Section):

@@ -101,7 +101,8 @@ def _gains(signal: str, values: Floats, radio: RadioConfig) -> Floats:
     if signal == "rsrp":
         values = 10 ** ((values - radio.trace_reference_dbm) / 10)
     elif signal == "snr":
-        values = 10 ** (values / 10) * radio.noise_w / radio.p_max_w
+        noise_w = radio.noise_w * radio.trace_bandwidth_hz / radio.bandwidth_hz
+        values = 10 ** (values / 10) * noise_w / radio.p_max_w
     return np.minimum(np.nan_to_num(values), 1.0)
 
 

@@ -31,14 +31,15 @@ class NodeRows:
     test: Rows
     dropped: int
     """Rows of the node's table that were left out, as those with no label are."""
+    sizes: tuple[int, int, int]
+    """What the node says of the three parts' lengths. No cell changes it in a `blind` split."""
 
 
 @dataclass(frozen=True)
 class Dataset:
     nodes: list[str]
     config: DataConfig
-    load: Callable[[str], tuple[Rows, int]]
-    """All of a node's rows in time order, and the count dropped."""
+    load: Callable[[str], tables.Table]
     simulated: bool = False
     credit: str | None = None
     kind: Literal["tables", "images"] = "tables"
@@ -46,13 +47,23 @@ class Dataset:
     """Rows left out that belong to no node."""
     notes: tuple[str, ...] = ()
     """What else was left out, for the user to read."""
+    reach: int = 1
+    """The most rows that differ if one record of the user's file does."""
 
-    def read(self, node: str) -> NodeRows:
-        """The node's rows, split in time order. A part of a very small node may be empty."""
-        rows, dropped = self.load(node)
+    def read(self, node: str, blind: bool = False) -> NodeRows:
+        """The node's rows, split in time order. A part of a very small node may be empty.
+
+        A `blind` split counts the rows with no label too, so that its sizes say nothing about any cell.
+        """
+        rows, unlabelled, remarks = self.load(node)
+        gaps = unlabelled if blind else unlabelled[:0]
+        total = len(rows) + len(gaps)
         shares = np.cumsum([self.config.train_share, self.config.validation_share])
-        train_end, validation_end = (shares * len(rows) + 1e-6).astype(int)
-        return NodeRows(rows[:train_end], rows[train_end:validation_end], rows[validation_end:], dropped)
+        ends = (shares * total + 1e-6).astype(int)
+        train_end, validation_end = ends - np.searchsorted(gaps, ends)
+        parts = rows[:train_end], rows[train_end:validation_end], rows[validation_end:]
+        sizes = int(ends[0]), int(ends[1] - ends[0]), total - int(ends[1])
+        return NodeRows(*parts, dropped=len(unlabelled) + remarks, sizes=sizes)
 
 
 def _check_error_value(frames: Callable[[str], pd.DataFrame], nodes: list[str], config: DataConfig) -> None:
@@ -145,7 +156,7 @@ def _table_a_node(
             cells.tidy(pooled.reset_index(drop=True), "the pooled tables"), "pool", config, seed
         )
 
-    def load(node: str) -> tuple[Rows, int]:
+    def load(node: str) -> tables.Table:
         frame = frames(node)
         if config.node in frame.columns and frame[config.node].nunique() > 1:
             raise FedlarkError(
@@ -167,7 +178,7 @@ def _images(path: Path | None, config: DataConfig, seed: int) -> Dataset:
 
 def _logs(root: Path, log_files: list[Path], config: DataConfig, seed: int) -> Dataset:
     logs = srsran.read_logs(root, log_files)
-    return replace(open_dataset(logs.frames, config, seed), notes=logs.notes)
+    return replace(open_dataset(logs.frames, config, seed), notes=logs.notes, reach=srsran.ROWS_PER_REPORT)
 
 
 def _sc2(path: Path, config: DataConfig, seed: int) -> Dataset:
@@ -184,7 +195,8 @@ def _built_in(name: str, config: DataConfig, seed: int) -> Dataset:
     if name == "colosseum":
         from fedlark_edge.data import colosseum  # pooch is slow to import.
 
-        return replace(_logs(*colosseum.fetch_logs(), config, seed), credit=colosseum.CREDIT)
+        # The public table of derived rows is the dataset here, so an epsilon is for one of those.
+        return replace(_logs(*colosseum.fetch_logs(), config, seed), credit=colosseum.CREDIT, reach=1)
     if name == "mnist":
         return _images(None, config, seed)
     raise FedlarkError(f"there is no built-in dataset {name!r}: choose from {', '.join(BUILT_IN)}")

@@ -21,6 +21,8 @@ _SUFFIX = "_metrics.csv"
 _MAX_DEPTH = 4
 _COLOSSEUM_IMSI_PREFIX = "10101234560"
 _RECENT_REPORTS = 8
+ROWS_PER_REPORT = 1 + 2 * _RECENT_REPORTS
+"""A report shapes its own row and those after it: in two places, if its time is what changes."""
 _BLOCKS, _ERRORS = "rx_pkts uplink", "rx_errors uplink (%)"
 _RECORD_KEY = ["timestamp", "rnti", "dl_cqi", "ul_sinr", "ul_mcs", _BLOCKS]
 _FROM_LAST_REPORT = {

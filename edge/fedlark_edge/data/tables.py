@@ -4,23 +4,32 @@ import re
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from fedlark_core.arrays import Float32s, Ints
-from fedlark_core.config.data import MAX_CLASSES, DataConfig, category_name
+from fedlark_core.config.data import MAX_CATEGORIES, MAX_CLASSES, DataConfig, category_name
 from fedlark_core.errors import FedlarkError
 from fedlark_core.rows import BINARY_CLASSES, Rows
 from fedlark_edge.data import cells
 
-MAX_CATEGORIES = 1_000
 DEFAULT_TIME = "t"
 _BLOCK_ROWS = 8192  # Columns become rows a block at a time, within the CPU's cache.
 _DATE_OR_CLOCK = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4}|\d\d?:\d\d:\d\d([.,]\d+)?$")
 _TRUTH = {"yes": "1", "no": "0"}
+
+
+class Table(NamedTuple):
+    """One node's labelled rows, in time order."""
+
+    rows: Rows
+    unlabelled: Ints = np.empty(0, np.int64)
+    """Where the rows with no label stood among them all."""
+    remarks: int = 0
+    """Lines that were not data, such as a row of totals."""
 
 
 def natural_key(name: str) -> list[Any]:
@@ -225,12 +234,12 @@ def all_rows(frame: pd.DataFrame, config: DataConfig) -> Rows:
     return Rows(values, columns, labels, classes, categories)
 
 
-def own_rows(rows: Rows, positions: Ints | None, config: DataConfig) -> tuple[Rows, int]:
-    """The labelled rows at `positions`, with only their own classes and categories; and the count dropped."""
+def own_rows(rows: Rows, positions: Ints | None, config: DataConfig) -> Table:
+    """The labelled rows at `positions`, with only their own classes and categories."""
     positions = np.arange(len(rows)) if positions is None else positions
     labels = rows.labels.take(positions).astype(np.int64)
-    dropped = int(np.count_nonzero(labels < 0))
-    if dropped:
+    unlabelled = np.flatnonzero(labels < 0)
+    if len(unlabelled):
         positions, labels = positions[labels >= 0], labels[labels >= 0]
     values, categories = rows.values.take(positions, axis=0), {}
     for column, names in rows.categories.items():
@@ -244,12 +253,12 @@ def own_rows(rows: Rows, positions: Ints | None, config: DataConfig) -> tuple[Ro
         classes = BINARY_CLASSES if set(present) <= set(BINARY_CLASSES) else tuple(present)
         position = {name: index for index, name in enumerate(classes)}
         labels = np.array([position.get(name, -1) for name in rows.classes])[labels]
-    return replace(rows, values=values, labels=labels, classes=classes, categories=categories), dropped
+    own = replace(rows, values=values, labels=labels, classes=classes, categories=categories)
+    return Table(own, unlabelled)
 
 
-def node_rows(frame: pd.DataFrame, config: DataConfig) -> tuple[Rows, int]:
-    """One node's table as rows in time order, and the count of rows dropped."""
+def node_rows(frame: pd.DataFrame, config: DataConfig) -> Table:
     if frame.columns.empty:
-        return all_rows(frame, config), 0
-    rows, dropped = own_rows(all_rows(frame, config), time_order(frame, config), config)
-    return rows, dropped + frame.attrs.get("dropped", 0)
+        return Table(all_rows(frame, config))
+    table = own_rows(all_rows(frame, config), time_order(frame, config), config)
+    return table._replace(remarks=frame.attrs.get("dropped", 0))

@@ -13,6 +13,7 @@ from fedlark_core.seeds import generator_for
 from fedlark_edge.data import images
 from fedlark_edge.data.datasets import Dataset, NodeRows, Source
 from fedlark_edge.data.partition import node_names
+from fedlark_edge.data.tables import Table
 
 TRAIN_ROWS = (138, 67, 109, 185, 91, 94, 73, 107, 76, 220)
 TEST_ROWS = (35, 17, 28, 47, 23, 24, 19, 27, 19, 55)
@@ -29,10 +30,9 @@ class RoadDataset(Dataset):
     shared_images: int
     is_public: bool
 
-    def read(self, node: str) -> NodeRows:
-        rows, _ = self.load(node)
-        split = self.train_rows[node]
-        return NodeRows(rows[:split], rows[:0], rows[split:], dropped=0)
+    def read(self, node: str, blind: bool = False) -> NodeRows:
+        rows, split = self.load(node).rows, self.train_rows[node]
+        return NodeRows(rows[:split], rows[:0], rows[split:], 0, (split, 0, len(rows) - split))
 
 
 def open_vehicles(source: Source, config: DataConfig, seed: int) -> RoadDataset:
@@ -52,7 +52,7 @@ def open_vehicles(source: Source, config: DataConfig, seed: int) -> RoadDataset:
     return RoadDataset(
         nodes,
         config,
-        lambda node: (rows[positions[node]], 0),
+        lambda node: Table(rows[positions[node]]),
         credit=None if path else images.MNIST_CREDIT,
         kind="images",
         train_rows=dict(zip(nodes, map(len, train), strict=True)),

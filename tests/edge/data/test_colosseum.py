@@ -85,7 +85,7 @@ def test_a_row_holds_only_what_was_known_before_its_report(tmp_path):
     write_log(tmp_path / "run2" / "1010123456002_metrics.csv", 1200)
     dataset = opened(tmp_path)
     assert (dataset.nodes, "under 500" in dataset.notes[0]) == (["run1_ue02"], True)
-    rows, _ = dataset.load("run1_ue02")
+    rows = dataset.load("run1_ue02").rows
     assert (len(rows), rows.labels[:3].tolist()) == (549, [0, 1, 0])
     assert dict(zip(rows.columns, rows.values[1], strict=True)) == {
         "mcs": 4,

@@ -52,7 +52,7 @@ def test_columns_can_be_chosen():
         {"UE": 7, "When": [3, 1, 2], "a": [30, 10, 20], "b": 1, "c": 2, "CRC": ["OK", "bad", "ok"]}
     )
     dataset = opened(frame, node="ue", time="when", label="CRC", error_value="Bad", features=("c", "A"))
-    rows, _ = dataset.load("7")
+    rows = dataset.load("7").rows
     assert (rows.columns, rows.values.tolist()) == (("c", "a"), [[2, 10], [2, 20], [2, 30]])
     assert (rows.classes, rows.labels.tolist()) == (("0", "1"), [1, 0, 0])
 
@@ -77,13 +77,13 @@ def test_a_node_names_only_its_own_classes_and_categories_unless_they_are_declar
     frame = pd.DataFrame(
         {"node": [*"aabb"], "band": [*"xyzz"], "cell": 5, "error": ["None", "crc", "late", "crc"]}
     )
-    rows, _ = opened(frame).load("b")
+    rows = opened(frame).load("b").rows
     assert (rows.classes, rows.labels.tolist(), rows.categories) == (
         ("crc", "late"),
         [1, 0],
         {"band": ("z",)},
     )
-    rows, _ = opened(frame, classes=("none", "late", "crc"), categories={"cell": (5, 6)}).load("a")
+    rows = opened(frame, classes=("none", "late", "crc"), categories={"cell": (5, 6)}).load("a").rows
     assert (rows.labels.tolist(), rows.categories["cell"]) == ([0, 2], ("5",))
     with pytest.raises(FedlarkError, match=r"row 3: 'late' in column 'error' is not in data\.classes"):
         opened(frame, classes=("none", "crc"))

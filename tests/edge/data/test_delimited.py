@@ -164,6 +164,6 @@ def test_any_text_is_read_or_refused_in_one_line(tmp_path_factory, header, piece
         except FedlarkError as error:
             assert "\n" not in str(error)
             raise
-        for rows, _ in map(dataset.load, dataset.nodes):
+        for rows, *_ in map(dataset.load, dataset.nodes):
             assert not np.isinf(rows.values).any()
             assert all(0 <= label < len(rows.classes) for label in rows.labels)

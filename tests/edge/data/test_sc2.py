@@ -33,7 +33,7 @@ def test_the_studys_columns_are_read_and_the_label_is_inverted(tmp_path, protoco
     assert dataset.nodes == ["node00", "node01", "node02"]
     for index, node in enumerate(dataset.nodes):
         x, success = sc2_node(index, rows, dtype)
-        found, _ = dataset.load(node)
+        found = dataset.load(node).rows
         assert found.columns == ("snr", "mcs", "bandwidth")
         np.testing.assert_array_equal(found.values, x[:, [0, 1, 3]].astype(np.float32))
         np.testing.assert_array_equal(found.labels, 1 - success)
@@ -43,7 +43,7 @@ def test_other_columns_can_be_chosen_and_tensors_may_be_views(tmp_path):
     table = torch.arange(105.0).reshape(5, 21)
     table[:, 20] = 1
     path = written(tmp_path, pickle.dumps([[table[2:, :20], table[2:, 20:]]]), "a.pkl")
-    rows, _ = opened(path, features=("psd15", "frequency")).load("node00")
+    rows = opened(path, features=("psd15", "frequency")).load("node00").rows
     assert (rows.values.tolist(), rows.labels.tolist()) == ([[61, 44], [82, 65], [103, 86]], [0, 0, 0])
 
 
