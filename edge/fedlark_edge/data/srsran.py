@@ -1,7 +1,7 @@
 """Rows from the `*_metrics.csv` logs of a Colosseum (SCOPE) srsRAN base station: a report every 250 ms.
 
-A row is a report in which the UE sent uplink blocks, and its label says whether any failed. But for the
-scheduled MCS, its features come from earlier reports: the report's own SINR would give the label away.
+A row is a report in which the UE sent uplink blocks, and its label says whether any failed. Its features
+come from earlier reports: the report's own SINR and mean MCS are measured on the very blocks to be predicted.
 """
 
 from collections import defaultdict
@@ -38,7 +38,7 @@ _FROM_LAST_BUSY_REPORT = {
     "prev_blocks": _BLOCKS,
 }
 _NEEDED = sorted({*_RECORD_KEY, *_FROM_LAST_REPORT.values(), *_FROM_LAST_BUSY_REPORT.values(), _ERRORS})
-_DECIMALS = {"mcs": 2, "prev_cqi": 2, "prev_sinr_db": 2, "prev_mcs": 2, "prev_bler": 4, "recent_bler": 4}
+_DECIMALS = {"prev_cqi": 2, "prev_sinr_db": 2, "prev_mcs": 2, "prev_bler": 4, "recent_bler": 4}
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,6 @@ def derive_rows(reports: pd.DataFrame) -> pd.DataFrame:
     rows = pd.DataFrame(
         {
             "t": busy["timestamp"],
-            "mcs": busy["ul_mcs"],
             **{name: last_report[column] for name, column in _FROM_LAST_REPORT.items()},
             **{name: last_busy[column] for name, column in _FROM_LAST_BUSY_REPORT.items()},
             "prev_bler": last_bler,

@@ -88,7 +88,6 @@ def test_a_row_holds_only_what_was_known_before_its_report(tmp_path):
     rows = dataset.load("run1_ue02").rows
     assert (len(rows), rows.labels[:3].tolist()) == (549, [0, 1, 0])
     assert dict(zip(rows.columns, rows.values[1], strict=True)) == {
-        "mcs": 4,
         **dict.fromkeys(["num_ues", "prev_cqi", "prev_ul_buffer_bytes", "prev_dl_prbs"], 3),
         **dict.fromkeys(["prev_sinr_db", "prev_mcs", "prev_phr_db", "prev_blocks"], 2),
         **{"prev_bler": 0, "recent_bler": 0.25, "gap_ms": 500},
