@@ -2,26 +2,23 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.feature_selection import RFE
-from sklearn.metrics import recall_score
-from sklearn.tree import DecisionTreeClassifier
 
+from fedlark_core.arrays import Ints
 from fedlark_core.encoding import name_counts
 from fedlark_core.errors import FedlarkError
 from fedlark_core.rows import BINARY_CLASSES, Rows
-from fedlark_core.seeds import generator_for
+from fedlark_edge.data import leaks, partition
 from fedlark_edge.data.datasets import Dataset, NodeRows
 
-LEAK_ACCURACY = 0.95
-MAX_PROBED_COLUMNS = 200
 _SAMPLE_ROWS = 20_000
-_LEAST_PROBE_ROWS = 40
+_SAMPLE_NODES = 32
+_SAMPLE_NODE_ROWS = 20_000
+"""Of each part of a node, for the warnings that need no labels."""
 
 
 @dataclass
@@ -60,6 +57,7 @@ class Inspection:
     classes: Counter[str] = field(default_factory=Counter)
     columns: dict[str, Column] = field(default_factory=dict)
     one_class_nodes: list[str] = field(default_factory=list)
+    is_images: bool = False
     digest: str = ""
     warnings: list[str] = field(default_factory=list)
     sample: pd.DataFrame = field(default_factory=pd.DataFrame)
@@ -79,24 +77,6 @@ def _numeric(sample: pd.DataFrame) -> pd.DataFrame:
     return sample.assign(**{str(column): pd.factorize(sample[column])[0] for column in text})
 
 
-def _leaks(sample: pd.DataFrame) -> Iterator[str]:
-    """Columns from which a small tree alone predicts held-out labels almost perfectly."""
-    fit, held = sample.iloc[::2], sample.iloc[1::2]
-    if len(sample) < _LEAST_PROBE_ROWS or held.index.nunique() < 2 or sample.shape[1] > MAX_PROBED_COLUMNS:
-        return
-    for column in sample.columns:
-        tree = DecisionTreeClassifier(
-            max_leaf_nodes=8 * fit.index.nunique(), class_weight="balanced", random_state=0
-        )
-        predicted = tree.fit(fit[[column]], fit.index).predict(held[[column]])
-        accuracy = recall_score(held.index, predicted, labels=held.index.unique(), average="macro")
-        if accuracy >= LEAK_ACCURACY:
-            yield (
-                f"{column!r} alone gives the label away (balanced accuracy {accuracy:.3f}): unless it "
-                "is known before the frame is sent, put it in data.ignore"
-            )
-
-
 def _some(nodes: list[str]) -> str:
     return ", ".join(map(repr, nodes[:3])) + (f" and {len(nodes) - 3} more" if len(nodes) > 3 else "")
 
@@ -110,10 +90,20 @@ def _faults(found: Inspection) -> Iterator[str]:
         yield "the label is not 0 and 1: for error probabilities, name the error in data.error_value"
     if len(found.classes) > 1 and found.one_class_nodes:
         yield f"all rows have the same label on {_some(found.one_class_nodes)}"
+    if not found.is_images:
+        yield from _column_faults(found)
+    for name, accuracy in leaks.leaks(found.sample):
+        yield (
+            f"{name!r} alone gives the label away (balanced accuracy {accuracy:.3f}): unless it "
+            "is known before the frame is sent, put it in data.ignore"
+        )
+
+
+def _column_faults(found: Inspection) -> Iterator[str]:
     filled = {node for node, sizes in found.sizes.items() if sum(sizes[:3])}
     for name, column in found.columns.items():
         if lacking := sorted(filled.difference(column.numeric_nodes, column.text_nodes, column.empty_nodes)):
-            yield f"{name!r} is absent on {_some(lacking)}: add it there, or put it in data.ignore"
+            yield f"{name!r} is absent on {_some(lacking)}, and reads as missing there"
         if column.numeric_nodes and column.text_nodes:
             text, numeric = _some(column.text_nodes), _some(column.numeric_nodes)
             yield f"{name!r} is text on {text}, but numbers on {numeric}"
@@ -123,47 +113,85 @@ def _faults(found: Inspection) -> Iterator[str]:
             yield f"{name!r} only rises, like a clock or a counter: name it in data.time or data.ignore"
 
 
-def _add_node(found: Inspection, node: str, split: NodeRows) -> None:
-    parts = (split.train, split.validation, split.test)
+def _spread(length: int, most: int) -> Ints:
+    """Up to `most` positions, evenly spaced."""
+    return np.linspace(0, length, min(length, most), endpoint=False).astype(np.int64)
+
+
+def _class_sample(rows: Rows, most: int) -> Rows:
+    """An equal share for each class, so that rare errors are not thinned out."""
+    members = [own for own in partition.group(rows.labels, len(rows.classes)) if len(own)]
+    share = -(-most // len(members))
+    return rows[np.sort(np.concatenate([own[_spread(len(own), share)] for own in members]))]
+
+
+def _add_node(found: Inspection, node: str, split: NodeRows, most_rows: int | None) -> None:
+    parts = [split.train, split.validation, split.test]
     found.sizes[node] = (len(split.train), len(split.validation), len(split.test), split.dropped)
-    found.digest = hashlib.sha256(repr((found.digest, node, *map(Rows.digest, parts))).encode()).hexdigest()
     if not any(map(len, parts)):
         return
-    if np.ptp(np.concatenate([part.labels for part in parts])) == 0:
+    classes = sum((Counter(name_counts(part.labels, part.classes)) for part in parts), Counter[str]())
+    found.classes.update({name: int(count) for name, count in classes.items()})
+    if len(classes) == 1:
         found.one_class_nodes.append(node)
-    for part in parts:
-        found.classes.update(
-            {name: int(count) for name, count in name_counts(part.labels, part.classes).items()}
-        )
-    for index, name in enumerate(split.train.columns):
-        cells = np.concatenate([part.values[:, index] for part in parts])
-        found.columns.setdefault(name, Column()).add(node, cells, split.train.categories.get(name))
+    rows = split.train
+    found.is_images = rows.bounds is not None
+    if most_rows:
+        if found.is_images:  # No warning is about a pixel.
+            return
+        parts = [part[_spread(len(part), most_rows)] for part in parts]
+    for name, cells in zip(rows.columns, np.concatenate([part.values for part in parts]).T, strict=True):
+        found.columns.setdefault(name, Column()).add(node, cells, rows.categories.get(name))
+
+
+def _inspect(read: Callable[[str], NodeRows], nodes: Sequence[str], most_rows: int | None) -> Inspection:
+    found, samples = Inspection(), []
+    for node in nodes:
+        split = read(node)
+        _add_node(found, node, split, most_rows)
+        if len(split.train) and len(split.train.columns) <= leaks.MAX_COLUMNS:
+            samples.append(_frame(_class_sample(split.train, -(-_SAMPLE_ROWS // len(nodes)))))
+    if samples:
+        found.sample = _numeric(pd.concat(samples))
+    found.warnings = list(_faults(found))
+    return found
 
 
 def inspect_dataset(dataset: Dataset) -> Inspection:
     """Reads every node once, holding one at a time."""
-    found, samples = Inspection(), []
-    generator = generator_for("inspection")
-    for node in dataset.nodes:
+    digest = ""
+
+    def read(node: str) -> NodeRows:
+        nonlocal digest
         split = dataset.read(node)
-        _add_node(found, node, split)
-        if len(split.train):
-            chosen = generator.permutation(len(split.train))[: -(-_SAMPLE_ROWS // len(dataset.nodes))]
-            samples.append(_frame(split.train[chosen]))
-    if samples:
-        found.sample = _numeric(pd.concat(samples)).sample(frac=1, random_state=0)
-    found.warnings = [*_faults(found), *_leaks(found.sample)]
+        parts = map(Rows.digest, (split.train, split.validation, split.test))
+        digest = hashlib.sha256(repr((digest, node, *parts)).encode()).hexdigest()
+        return split
+
+    found = _inspect(read, dataset.nodes, None)
+    found.digest = digest
     return found
 
 
-def rank_features(sample: pd.DataFrame) -> list[str]:
+def findings(read: Callable[[str], NodeRows], nodes: Sequence[str]) -> list[str]:
+    """The warnings of `inspect_dataset`, from a sample of nodes and rows. They may quote cells."""
+    return _inspect(
+        read, [nodes[at] for at in _spread(len(nodes), _SAMPLE_NODES)], _SAMPLE_NODE_ROWS
+    ).warnings
+
+
+def rank_features(found: Inspection) -> list[str]:
     """Best first, by recursive elimination: fit a random forest, drop the feature it used least, repeat."""
-    if len(sample) < _LEAST_PROBE_ROWS or sample.index.nunique() < 2:
-        raise FedlarkError(f"ranking needs {_LEAST_PROBE_ROWS} training rows and two classes")
-    if sample.shape[1] > MAX_PROBED_COLUMNS:
+    from sklearn.ensemble import RandomForestClassifier  # scikit-learn takes a second to import.
+    from sklearn.feature_selection import RFE
+
+    if len(found.columns) > leaks.MAX_COLUMNS:
         raise FedlarkError(
-            f"ranking takes at most {MAX_PROBED_COLUMNS} features: choose some in data.features"
+            f"ranking takes at most {leaks.MAX_COLUMNS} features: choose some in data.features"
         )
+    sample = found.sample
+    if len(sample) < leaks.LEAST_ROWS or sample.index.nunique() < 2:
+        raise FedlarkError(f"ranking needs {leaks.LEAST_ROWS} training rows and two classes")
     if sample.shape[1] == 1:
         return list(sample.columns)
     # Large leaves keep a noisy column with many distinct values from looking important.

@@ -98,5 +98,5 @@ def check(
         console.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
     if rank:
         console.print("Features by recursive elimination on training rows, best first:")
-        for place, name in enumerate(rank_features(found.sample), start=1):
+        for place, name in enumerate(rank_features(found), start=1):
             console.print(f"{place:3}. {_shown(name)}")
