@@ -76,6 +76,26 @@ def test_a_sample_holds_through_a_gap_until_it_is_stale_and_the_replay_loops(tmp
     assert reports == [None, *held[:2], None, Csi(0.3), held[2]]
 
 
+@pytest.mark.parametrize(
+    ("column", "reading", "marks"),
+    [
+        ("rsrp_dbm", -128, [2147483647, -2147483648, 32767, -200, 255, 99, 0, -9999]),
+        ("snr_db", -20, [2147483647, -32768, -200, 255, 99, -99, 127, -128, 3.4028235e38]),
+        ("gain_bs", 1e-9, [2**63 - 1, 4294967295, -1]),
+    ],
+)
+def test_a_mark_for_no_reading_is_a_gap(tmp_path, column, reading, marks):
+    lines = [f"{time_s},{cell},2147483647,0" for time_s, cell in enumerate([reading, *marks])]
+    channel = source(tmp_path, "\n".join([f"t,{column},x_m,y_m", *lines]))
+    first, last = one(channel, 0), one(channel, len(marks))
+    assert first.gain_bs > 0 and last == Csi(first.gain_bs, age_s=len(marks))
+
+
+def test_a_trace_s_units_are_converted(tmp_path):
+    channel = source(tmp_path, "t,RSRP (dBm),x_m,y_m\nms,dBm,km,m\n0,-95,1,2\n2000,-85,3,4\n")
+    assert one(channel, 2.5) == Csi(pytest.approx(1e-10, rel=1e-9, abs=0), 0, (3000, 4), 0.5)
+
+
 def test_nodes_take_the_track_of_their_name_or_else_one_fixed_by_the_seed(tmp_path):
     (tmp_path / "Left.csv").write_text("t,gain_bs\n0,0.1\n1,0.2\n")
     (tmp_path / "fleet.csv").write_text("node,t,gain_bs\n007,0,0.3\n7,0,0.4\n007,1,0.5\nmute,0,\n")
@@ -98,6 +118,7 @@ def test_nodes_take_the_track_of_their_name_or_else_one_fixed_by_the_seed(tmp_pa
         ("car,t,snr_db\na,0,7\nb,0,9\na,1,7\nb,1,8\n", "lack a column named node"),
         ("t,snr_db\n0,\n", "holds no measurement"),
         ("t,gain_bs\n0,1e-9\n1,-110\n", "line 3: '-110.0' in column 'gain_bs' is not a linear power gain"),
+        ("t,RSRP (dBm)\n0,-125 dBW\n", "is in dbw"),
         ("t,rsrp_dbm\n0,45\n", "is not an RSRP in dBm"),
         ("t,rsrp_dbm\n0,-90\n1,-91\n2,weak\n", "line 4: 'weak'"),
         ("t,rsrp_dbm\n0,-90\n,-91\n", "line 3.* is not a time in seconds"),

@@ -1,9 +1,15 @@
+import subprocess
+import sys
+
 import numpy as np
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
 from fedlark.cli import app
-from support.tables import frames_table, written
+from fedlark_core.errors import FedlarkError
+from fedlark_edge.data import inspection
+from support.tables import frames_table, opened, written
 
 
 def check(*arguments):
@@ -44,13 +50,76 @@ def test_a_column_that_gives_the_label_away_is_named(tmp_path, leak):
     assert "'result' alone gives the label away" in output
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_probability_of_rare_errors_is_named_and_noise_is_not(tmp_path, seed):
+    generator = np.random.default_rng(seed)
+    chance = np.where(generator.random(3000) < 0.04, generator.random(3000), 0)
+    table = pd.DataFrame(generator.random((3000, 30))).add_prefix("noise")
+    output = check(saved(tmp_path, table.assign(chance=chance, error=generator.random(3000) < chance)))
+    assert output.count("Warning") == 1
+    assert "'chance' alone gives the label away" in output
+
+
+def test_a_leak_of_many_classes_or_of_a_middle_value_is_named(tmp_path):
+    table = frames_table(900).assign(code=np.arange(900) * 7 % 5)
+    assert "'copy' alone" in check(saved(tmp_path, table.assign(error=table["code"], copy=-table["code"])))
+    assert "'code' alone" in check(saved(tmp_path, table.assign(error=table["code"] == 2)))
+
+
+def test_it_says_what_ordered_the_rows_what_was_left_out_and_in_what_unit(tmp_path):
+    table = frames_table(100).rename(columns={"t": "Timestamp"})
+    extras = {"spare": None, "sent": pd.date_range("2024", periods=100), "id": [f"f{n}" for n in range(100)]}
+    saved(tmp_path, table.assign(band="5 MHz", power="3 dBm", **extras), "a.csv")
+    saved(tmp_path, table.assign(band="20000 kHz", power="2 mW", snr_db=None), "b.csv")
+    output = " ".join(check(tmp_path).split())
+    for said in (
+        "Time order: timestamp",
+        "band number 0 5 to 20 mhz",
+        "'spare' is empty, so it is left out",
+        "'sent' holds times, so it is left out",
+        "'id' holds free text or ids, so it is left out",
+        "'snr_db' is empty on 'b', and reads as missing there",
+        "'power' is in units that do not convert: dbm on 'a', mw on 'b'",
+    ):
+        assert said in output
+    assert output.count("Warning") == 5
+
+
+def test_a_run_gets_the_same_warnings_from_a_sample_of_the_nodes():
+    table = frames_table(60).assign(result=lambda table: table["error"] * 3, fixed=7)
+    dataset, asked = opened({f"car{index:03}": table for index in range(100)}), []
+
+    def read(node):
+        asked.append(node)
+        if node == "car000":
+            raise FedlarkError("unreadable")
+        return dataset.read(node)
+
+    found = inspection.findings(read, dataset.nodes)
+    assert found == inspection.inspect_dataset(dataset).warnings
+    assert [warning.split()[0] for warning in found] == ["'fixed'", "'result'"]
+    assert (len(asked), asked[-1]) == (32, "car096")
+
+
+def test_the_warnings_need_no_scikit_learn():
+    script = """
+import sys
+sys.modules["sklearn"] = None
+from fedlark_core.config.data import DataConfig
+from fedlark_edge.data import datasets, inspection
+dataset = datasets.open_dataset("simulated", DataConfig(nodes=4), 0)
+print(inspection.findings(dataset.read, dataset.nodes))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
 def test_nodes_that_disagree_are_named(tmp_path):
     saved(tmp_path, frames_table().assign(clock=1.7e12 + 10_000 * np.arange(40)), "a.csv")
     saved(tmp_path, frames_table().assign(modulation=2), "b.csv")
     saved(tmp_path, frames_table()[:1], "c.csv")
     output = check(tmp_path)
     assert "too few rows to train and test on 'c'" in output
-    assert "'clock' is absent on 'b', 'c'" in output
+    assert "'clock' is absent on 'b', 'c', and reads as missing there" in output
     assert "'clock' only rises" in output
     assert "'modulation' is text on 'a', 'c', but numbers on 'b'" in output
 

@@ -14,7 +14,7 @@ from fedlark_core.config.radio import RadioConfig
 from fedlark_core.errors import FedlarkError
 from fedlark_core.radio.csi import Csi
 from fedlark_edge.csi.replay import Recording, duration_s
-from fedlark_edge.data import cells
+from fedlark_edge.data import cells, gaps
 from fedlark_edge.data.files import node_id, read_frame, table_files
 
 TIME_COLUMNS = ("t", "time_s", "time")
@@ -29,12 +29,20 @@ class _Signal(NamedTuple):
     low: float
     high: float
     meaning: str
+    marks: tuple[float, ...]
+    """What loggers write for no reading, beside the marks of any table."""
 
 
 SIGNALS = {
-    "gain": _Signal(("gain_bs", "gain_uav"), 0, 1, "a linear power gain"),
-    "rsrp": _Signal(("rsrp_dbm", "rsrp_uav_dbm"), -200, 0, "an RSRP in dBm"),
-    "snr": _Signal(("snr_db", "snr_uav_db"), -100, 100, "an SNR in dB"),
+    "gain": _Signal(
+        ("gain_bs", "gain_uav"),
+        0,
+        1,
+        "a linear power gain",
+        (-1, 99, 255, -999, 999, -9999, 9999, 32767, 65535),
+    ),
+    "rsrp": _Signal(("rsrp_dbm", "rsrp_uav_dbm"), -200, 0, "an RSRP in dBm", (-255, -1, 0, 99, 127)),
+    "snr": _Signal(("snr_db", "snr_uav_db"), -100, 100, "an SNR in dB", (-255, -128, -127, -99, 99, 127)),
 }
 
 
@@ -106,10 +114,15 @@ def _gains(signal: str, values: Floats, radio: RadioConfig) -> Floats:
     return np.minimum(np.nan_to_num(values), 1.0)
 
 
+def _plain_name(column: str) -> str:
+    """`RSRP (dBm)` is rsrp_dbm."""
+    return "_".join(re.findall(r"\w+", column) or [column])
+
+
 def _read(path: Path) -> _Table:
     frame = read_frame(path, DataConfig())
-    words = (re.findall(r"\w+", name) or [name] for name in frame.columns)  # "RSRP (dBm)" is rsrp_dbm
-    frame.columns = pd.Index(cells.column_names(map("_".join, words), str(path)))
+    frame.columns = pd.Index(cells.column_names(map(_plain_name, frame.columns), str(path)))
+    frame.attrs["units"] = {_plain_name(name): unit for name, unit in cells.units_of(frame).items()}
     present = {name: signal for name, signal in SIGNALS.items() if set(signal.columns) & set(frame.columns)}
     if frame.empty:
         raise FedlarkError(f"{path} has no rows")
@@ -122,18 +135,31 @@ def _read(path: Path) -> _Table:
     # A logger repeats a time now and then, and its last row counts. Many repeats are several radios' rows.
     if 3 * pd.MultiIndex.from_arrays([track, times_s]).duplicated().sum() >= len(frame):
         raise FedlarkError(f"{path} has many rows that share a time: does it lack a column named node?")
-    return _Table(names, track, times_s, measured, _pair(frame, POSITION_COLUMNS))
+    return _Table(names, track, times_s, measured, _pair(frame, POSITION_COLUMNS, "m"))
 
 
-def _pair(frame: pd.DataFrame, columns: tuple[str, str]) -> Floats:
-    """Loggers write infinity where they measured nothing."""
-    absent = np.full(len(frame), np.nan)
-    values = np.column_stack([cells.numbers(frame, name) if name in frame else absent for name in columns])
-    return np.where(np.isinf(values), np.nan, values)
+def _pair(frame: pd.DataFrame, columns: tuple[str, str], unit: str | None = None) -> Floats:
+    """NaN where nothing was measured."""
+
+    def read(name: str) -> Floats:
+        if name not in frame:
+            return np.full(len(frame), np.nan)
+        return (
+            cells.numbers_in(frame, name, unit) if unit else gaps.readings(cells.numbers(frame, name), name)
+        )
+
+    return np.column_stack([read(name) for name in columns])
 
 
 def _signal_values(frame: pd.DataFrame, signal: _Signal) -> Floats:
+    for column in signal.columns:
+        # People write dB for dBm, and a gain in dB is out of range.
+        if (unit := cells.units_of(frame).get(column, "db")) not in ("db", "dbm"):
+            raise FedlarkError(
+                f"{cells.source_of(frame)}: column {column!r} is in {unit}, and not {signal.meaning}"
+            )
     values = _pair(frame, signal.columns)
+    values[np.isin(values, signal.marks)] = np.nan
     for column, wrong in zip(signal.columns, ((values < signal.low) | (values > signal.high)).T, strict=True):
         if wrong.any():
             cause = f"is not {signal.meaning}, from {signal.low} to {signal.high}: leave a gap empty"
@@ -145,7 +171,7 @@ def _times_s(frame: pd.DataFrame, path: Path) -> Floats:
     column = next((name for name in TIME_COLUMNS if name in frame), None)
     if column is None:
         raise FedlarkError(f"{path} has no column of times in seconds: name it {' or '.join(TIME_COLUMNS)}")
-    times_s: Floats = cells.numbers(frame, column)
+    times_s: Floats = cells.numbers_in(frame, column, "s")
     if (wrong := ~(np.abs(times_s) < LATEST_TIME_S)).any():
         raise cells.cell_error(frame, column, wrong, "is not a time in seconds")
     since_start_s: Floats = times_s - times_s.min()

@@ -165,20 +165,11 @@ def _blank_rows(frame: pd.DataFrame) -> Any:
     return blank
 
 
-def _has_numbers(frame: pd.DataFrame) -> bool:
-    return any(cells.is_number(cells.plain(cell)) for cell in frame.iloc[-1].dropna())
-
-
-def _remark_rows(frame: pd.DataFrame) -> Any:
-    """Positions of rows about the table: a row of units, a repeated header, a last row of totals."""
-    if frame.empty or frame.shape[1] < 2 or all(dtype.kind != "O" for dtype in frame.dtypes):
-        return []
-    top = [cells.plain(cell) for cell in frame.iloc[0].dropna()]
-    remarks = (
-        [0]
-        if any(map(cells.is_unit, top)) and not any(map(cells.is_number, top)) and _has_numbers(frame)
-        else []
-    )
+def _remark_rows(frame: pd.DataFrame) -> list[int]:
+    """Positions of rows about the table: a repeated header, a last row of totals."""
+    remarks: list[int] = []
+    if frame.empty or frame.shape[1] < 2:
+        return remarks
     first, second = frame.iloc[:, 0], frame.iloc[:, 1]
     if first.dtype.kind != "O":
         return remarks
@@ -232,7 +223,8 @@ def read_table(path: Path, decimal: str | None = None, text: Collection[str] = (
         mark = decimal or cells.shown_mark(_marked_numbers(layout))
         frame = _name_columns(_parse(path, layout, mark, text), layout, path)
     frame = _without(frame, _blank_rows(frame))
-    remarks = _remark_rows(frame)
-    frame = _without(frame, remarks)
-    frame.attrs["dropped"] = len(remarks)
+    units = cells.units_row(frame)
+    remarks = {*_remark_rows(frame), *[0] * bool(units)}
+    frame = _without(frame, list(remarks))
+    frame.attrs |= {"dropped": len(remarks), "units": units}
     return cells.parse_numbers(frame, mark, text, doubtful=".," if layout.separator == ";" else ",")

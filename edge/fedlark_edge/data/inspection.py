@@ -12,8 +12,10 @@ from fedlark_core.arrays import Ints
 from fedlark_core.encoding import name_counts
 from fedlark_core.errors import FedlarkError
 from fedlark_core.rows import BINARY_CLASSES, Rows
+from fedlark_core.units import factor
 from fedlark_edge.data import leaks, partition
 from fedlark_edge.data.datasets import Dataset, NodeRows
+from fedlark_edge.data.tables import TableRows
 
 _SAMPLE_ROWS = 20_000
 _SAMPLE_NODES = 32
@@ -30,10 +32,19 @@ class Column:
     low: float = np.inf
     high: float = -np.inf
     categories: set[str] = field(default_factory=set)
+    unit_nodes: dict[str, list[str]] = field(default_factory=dict)
+    """The nodes that write each unit. `low` and `high` are in the first."""
     rises_on: int = 0
     """Nodes on which every row is above the one before, as a clock or a counter is."""
 
-    def add(self, node: str, cells: np.ndarray, categories: tuple[str, ...] | None) -> None:
+    @property
+    def unit(self) -> str:
+        return next(iter(self.unit_nodes), "")
+
+    def add(self, node: str, cells: np.ndarray, categories: tuple[str, ...] | None, unit: str | None) -> None:
+        if unit:
+            self.unit_nodes.setdefault(unit, []).append(node)
+            cells = cells * (factor(unit, self.unit) or 1)
         known = cells[~np.isnan(cells)]
         self.missing += len(cells) - len(known)
         if not len(known):
@@ -57,6 +68,10 @@ class Inspection:
     classes: Counter[str] = field(default_factory=Counter)
     columns: dict[str, Column] = field(default_factory=dict)
     one_class_nodes: list[str] = field(default_factory=list)
+    times: set[str] = field(default_factory=set)
+    """The columns that put rows in time order."""
+    left_out: dict[tuple[str, str], list[str]] = field(default_factory=dict)
+    """The nodes on which the reader left out a column, by column and cause."""
     is_images: bool = False
     digest: str = ""
     warnings: list[str] = field(default_factory=list)
@@ -64,10 +79,12 @@ class Inspection:
     """Indexed by label. Training rows only, so that choosing features leaves the test rows unseen."""
 
 
-def _frame(rows: Rows) -> pd.DataFrame:
+def _frame(rows: Rows, columns: dict[str, Column]) -> pd.DataFrame:
     frame = pd.DataFrame(rows.values, columns=list(rows.columns), index=np.array(rows.classes)[rows.labels])
     for column, names in rows.categories.items():
         frame[column] = frame[column].map(dict(enumerate(names)))
+    for column, unit in rows.units.items():
+        frame[column] *= factor(unit, columns[column].unit) or 1
     return frame
 
 
@@ -99,11 +116,29 @@ def _faults(found: Inspection) -> Iterator[str]:
         )
 
 
+def _unit_faults(name: str, column: Column) -> Iterator[str]:
+    units = ", ".join(f"{unit} on {_some(nodes)}" for unit, nodes in column.unit_nodes.items())
+    bare = sorted(set(column.numeric_nodes).difference(*column.unit_nodes.values()))
+    if any(factor(unit, column.unit) is None for unit in column.unit_nodes):
+        yield f"{name!r} is in units that do not convert: {units}"
+    elif units and bare:
+        yield f"{name!r} is in {units}, but has no unit on {_some(bare)}, where the usual one is assumed"
+
+
 def _column_faults(found: Inspection) -> Iterator[str]:
     filled = {node for node, sizes in found.sizes.items() if sum(sizes[:3])}
+    explained: dict[str, list[str]] = {}
+    for (name, cause), nodes in sorted(found.left_out.items()):
+        explained.setdefault(name, []).extend(nodes)
+        if name in found.columns:
+            yield f"{name!r} {cause} on {_some(nodes)}, and reads as missing there"
+        else:
+            yield f"{name!r} {cause}, so it is left out"
     for name, column in found.columns.items():
-        if lacking := sorted(filled.difference(column.numeric_nodes, column.text_nodes, column.empty_nodes)):
+        having = (column.numeric_nodes, column.text_nodes, column.empty_nodes, explained.get(name, ()))
+        if lacking := sorted(filled.difference(*having)):
             yield f"{name!r} is absent on {_some(lacking)}, and reads as missing there"
+        yield from _unit_faults(name, column)
         if column.numeric_nodes and column.text_nodes:
             text, numeric = _some(column.text_nodes), _some(column.numeric_nodes)
             yield f"{name!r} is text on {text}, but numbers on {numeric}"
@@ -136,21 +171,34 @@ def _add_node(found: Inspection, node: str, split: NodeRows, most_rows: int | No
         found.one_class_nodes.append(node)
     rows = split.train
     found.is_images = rows.bounds is not None
+    if isinstance(rows, TableRows):
+        found.times.update(filter(None, [rows.time]))
+        for column_and_cause in rows.left_out.items():
+            found.left_out.setdefault(column_and_cause, []).append(node)
     if most_rows:
         if found.is_images:  # No warning is about a pixel.
             return
         parts = [part[_spread(len(part), most_rows)] for part in parts]
     for name, cells in zip(rows.columns, np.concatenate([part.values for part in parts]).T, strict=True):
-        found.columns.setdefault(name, Column()).add(node, cells, rows.categories.get(name))
+        found.columns.setdefault(name, Column()).add(
+            node, cells, rows.categories.get(name), rows.units.get(name)
+        )
 
 
-def _inspect(read: Callable[[str], NodeRows], nodes: Sequence[str], most_rows: int | None) -> Inspection:
+def _inspect(
+    read: Callable[[str], NodeRows | None], nodes: Sequence[str], most_rows: int | None
+) -> Inspection:
     found, samples = Inspection(), []
     for node in nodes:
-        split = read(node)
+        if (split := read(node)) is None:
+            continue
         _add_node(found, node, split, most_rows)
-        if len(split.train) and len(split.train.columns) <= leaks.MAX_COLUMNS:
-            samples.append(_frame(_class_sample(split.train, -(-_SAMPLE_ROWS // len(nodes)))))
+        if (
+            len(split.train)
+            and not (most_rows and found.is_images)
+            and len(split.train.columns) <= leaks.MAX_COLUMNS
+        ):
+            samples.append(_frame(_class_sample(split.train, -(-_SAMPLE_ROWS // len(nodes))), found.columns))
     if samples:
         found.sample = _numeric(pd.concat(samples))
     found.warnings = list(_faults(found))
@@ -174,10 +222,16 @@ def inspect_dataset(dataset: Dataset) -> Inspection:
 
 
 def findings(read: Callable[[str], NodeRows], nodes: Sequence[str]) -> list[str]:
-    """The warnings of `inspect_dataset`, from a sample of nodes and rows. They may quote cells."""
-    return _inspect(
-        read, [nodes[at] for at in _spread(len(nodes), _SAMPLE_NODES)], _SAMPLE_NODE_ROWS
-    ).warnings
+    """The warnings of `inspect_dataset`, from a sample of the nodes and rows. They may quote cells."""
+
+    def readable(node: str) -> NodeRows | None:
+        try:
+            return read(node)
+        except FedlarkError:  # The run names that node and its fault.
+            return None
+
+    sampled = [nodes[at] for at in _spread(len(nodes), _SAMPLE_NODES)]
+    return _inspect(readable, sampled, _SAMPLE_NODE_ROWS).warnings
 
 
 def rank_features(found: Inspection) -> list[str]:

@@ -14,6 +14,8 @@ _LEAST_CLASS_ROWS = 10
 """Chance alone often separates a class with fewer."""
 _BINS_A_CLASS = 32
 _MOST_BINS = 2048
+_LEAST_BIN_ROWS = 4
+"""Smaller bins would learn repeated rows by heart."""
 
 
 def _threshold_accuracy(cells: Floats, labels: Ints) -> float:
@@ -35,7 +37,8 @@ def _lookup_accuracy(cells: Floats, labels: Ints) -> float:
     fit, held = by_class[::2], by_class[1::2]
     fit = fit[np.argsort(cells[fit])]
     weights = 1 / np.bincount(labels[fit])[labels[fit]]
-    shares = np.linspace(0, classes, min(_BINS_A_CLASS * classes, _MOST_BINS), endpoint=False)
+    bins = min(_BINS_A_CLASS * classes, _MOST_BINS, len(fit) // _LEAST_BIN_ROWS)
+    shares = np.linspace(0, classes, bins, endpoint=False)
     edges = np.unique(cells[fit][np.searchsorted(np.cumsum(weights), shares)])
     votes = np.zeros((len(edges) + 1, classes))
     np.add.at(votes, (np.searchsorted(edges, cells[fit]), labels[fit]), weights)

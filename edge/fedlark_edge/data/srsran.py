@@ -13,7 +13,7 @@ import pandas as pd
 
 from fedlark_core.errors import FedlarkError
 from fedlark_core.node_ids import check_node_ids
-from fedlark_edge.data import cells
+from fedlark_edge.data import cells, gaps
 from fedlark_edge.data.delimited import read_header, read_table
 
 MIN_ROWS = 500
@@ -91,7 +91,9 @@ def read_logs(root: Path, files: list[Path]) -> Logs:
         if absent := [column for column in _NEEDED if column not in table.columns]:
             incomplete.append(f"{file.relative_to(root)} is left out: it has no column {absent[0]!r}")
             continue
-        reports = pd.DataFrame({column: cells.numbers(table, column) for column in _NEEDED})
+        reports = pd.DataFrame(
+            {column: gaps.readings(cells.numbers(table, column), column) for column in _NEEDED}
+        )
         known, fresh = seen[file.name], []
         for record in map(np.ndarray.tobytes, reports[_RECORD_KEY].to_numpy()):
             fresh.append(record not in known)

@@ -1,25 +1,39 @@
 """From a tidy frame to rows: which column is the label, which are features, and in what order rows come."""
 
+import difflib
 import re
-import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
 from fedlark_core.arrays import Float32s, Ints
 from fedlark_core.config.data import MAX_CATEGORIES, MAX_CLASSES, DataConfig, category_name
 from fedlark_core.errors import FedlarkError
 from fedlark_core.rows import BINARY_CLASSES, Rows
-from fedlark_edge.data import cells
+from fedlark_edge.data import cells, gaps
+from fedlark_edge.data.cells import require as require
+from fedlark_edge.data.times import time_column as time_column
+from fedlark_edge.data.times import time_columns
+from fedlark_edge.data.times import time_order as time_order
 
-DEFAULT_TIME = "t"
 _BLOCK_ROWS = 8192  # Columns become rows a block at a time, within the CPU's cache.
-_DATE_OR_CLOCK = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4}|\d\d?:\d\d:\d\d([.,]\d+)?$")
 _TRUTH = {"yes": "1", "no": "0"}
+_MOST_STRAY_ROWS = 2
+_NOTES_NAME = re.compile(r"(note|comment|remark)s?")
+_LEAST_FREE_TEXTS = 20
+_QUANTITY = re.compile(r"[+-]?\d+([.,]\d+)? ?[^\d\s]{1,8}")
+
+
+@dataclass(frozen=True)
+class TableRows(Rows):
+    """Rows that say what the reader made of their table's other columns."""
+
+    time: str | None = None
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """Why each column that no setting names is no feature."""
 
 
 class Table(NamedTuple):
@@ -39,21 +53,13 @@ def natural_key(name: str) -> list[Any]:
     ]
 
 
-def require(frame: pd.DataFrame, column: str, role: str, setting: str = "") -> None:
-    if frame.columns.empty:
-        raise FedlarkError(f"{cells.source_of(frame)} is empty")
-    if column not in frame.columns:
-        present = ", ".join(map(repr, frame.columns[:20])) + ", ..." * (len(frame.columns) > 20)
-        fix = f": set data.{setting}" if setting else ""
-        raise FedlarkError(f"{cells.source_of(frame)} has no {role} column {column!r}, only {present}{fix}")
-
-
 def coded(
     frame: pd.DataFrame, column: str, rename: Callable[[str], str] = str
 ) -> tuple[Ints, tuple[str, ...]]:
     """Codes (-1 for a missing cell) into the column's sorted distinct texts."""
     codes, texts = cells.texts_of(frame, column)
     texts = [text if text in cells.MISSING else rename(category_name(text)) for text in texts]
+    texts = ["" if text in gaps.TEXTS else text for text in texts]
     names = tuple(sorted(set(texts).difference(cells.MISSING), key=natural_key))
     position = {name: index for index, name in enumerate(names)}
     return cells.recode(codes, [position.get(text, -1) for text in texts]), names
@@ -79,6 +85,26 @@ def error_class(config: DataConfig) -> str:
 
 def _letters(text: str) -> str:
     return re.sub(r"[\s_-]", "", text)
+
+
+def _refuse_stray_classes(frame: pd.DataFrame, column: str, codes: Ints, names: tuple[str, ...]) -> None:
+    """A cell or two beside 0 and 1, or a lone misspelling of one of two words, would make a third class."""
+    counts = np.bincount(codes[codes >= 0], minlength=len(names))
+    usual = [name for name, count in zip(names, counts, strict=True) if count > _MOST_STRAY_ROWS]
+    if usual and set(usual) <= set(BINARY_CLASSES):
+        usual = list(BINARY_CLASSES)
+        strays = [code for code, name in enumerate(names) if name not in usual]
+    elif len(usual) == 2 and not any(map(cells.is_number, usual)):
+        lone = np.flatnonzero(counts == 1).tolist()
+        strays = [code for code in lone if difflib.get_close_matches(names[code], usual, 1, 0.5)]
+    else:
+        return
+    if 0 < len(strays) <= 3 and 10 * counts[strays].sum() <= counts.sum():
+        cause = (
+            f"is a stray among {usual[0]!r} and {usual[1]!r}: correct the cell, or if it is a real class, "
+            "list them all in data.classes"
+        )
+        raise cells.cell_error(frame, column, np.isin(codes, strays), cause)
 
 
 def _labels(frame: pd.DataFrame, config: DataConfig) -> tuple[Ints, tuple[str, ...]]:
@@ -107,19 +133,42 @@ def _labels(frame: pd.DataFrame, config: DataConfig) -> tuple[Ints, tuple[str, .
             count = f"{len(names):,} classes, above the limit of {MAX_CLASSES:,}"
             raise FedlarkError(f"{cells.source_of(frame)}: the label {config.label!r} has {count}")
         classes = BINARY_CLASSES if set(names) <= set(BINARY_CLASSES) else names
+        if classes != BINARY_CLASSES:
+            _refuse_stray_classes(frame, config.label, codes, names)
         mapping = [classes.index(name) for name in names]
     return cells.recode(codes, mapping), classes
 
 
-def feature_names(frame: pd.DataFrame, config: DataConfig) -> tuple[str, ...]:
-    """The chosen features; by default sorted, so that the order of a file's columns changes nothing."""
+def _is_free_text(frame: pd.DataFrame, column: str) -> bool:
+    """Notes or ids: text that seldom repeats, and so says nothing about another row."""
+    if _NOTES_NAME.fullmatch(column):
+        return True
+    probe = [cells.plain(cell) for cell in cells.first_cells(frame[column])]
+    if 4 * len(set(probe)) < len(probe):
+        return False
+    if 2 * sum(cells.is_number(text) or bool(_QUANTITY.fullmatch(text)) for text in probe) > len(probe):
+        return False
+    codes, texts = cells.distinct(frame, column)
+    share = 0.5 if len(texts) > MAX_CATEGORIES else 0.9
+    return len(texts) >= max(_LEAST_FREE_TEXTS, share * np.count_nonzero(codes >= 0))
+
+
+def _features(frame: pd.DataFrame, config: DataConfig, time: str | None) -> tuple[list[str], dict[str, str]]:
+    """The features, by default sorted so that a file's column order changes nothing, and those left out."""
     for column in config.features or ():
         require(frame, column, "feature")
-    others = {config.label, config.node, config.time, *config.ignore}
-    names = config.features or tuple(sorted(set(frame.columns) - others, key=natural_key))
+    if config.features:
+        return list(config.features), {}
+    names = sorted(set(frame.columns) - {config.label, config.node, time, *config.ignore}, key=natural_key)
+    left_out = dict.fromkeys(time_columns(frame, names, config), "holds times")
+    for column in set(_text_columns(frame, names)) - {*left_out, *config.categories}:
+        if _is_free_text(frame, column):
+            left_out[column] = "holds free text or ids"
+    names = [name for name in names if name not in left_out]
     if not names:
-        raise FedlarkError(f"{cells.source_of(frame)} has no feature column beside the label")
-    return names
+        why = "".join(f"; {column!r} {cause}" for column, cause in sorted(left_out.items())[:3])
+        raise FedlarkError(f"{cells.source_of(frame)} has no feature column beside the label{why}")
+    return names, left_out
 
 
 def feature_values(
@@ -139,89 +188,36 @@ def feature_values(
         with np.errstate(over="ignore"):
             for target, source in zip(block.T, sources, strict=True):
                 target[:] = source[start : start + _BLOCK_ROWS]
-        block[np.isinf(block)] = np.nan
+    for target, source, column in zip(values.T, sources, columns, strict=True):
+        if column not in categories:
+            target[gaps.positions(source, column)] = np.nan
     return values, categories
 
 
-def _are_times(texts: list[Any]) -> bool:
-    found = [bool(_DATE_OR_CLOCK.match(str(text).strip())) for text in texts[:20]]
-    return sum(found) > max(1, len(found) // 2)
-
-
-def _text_columns(frame: pd.DataFrame, columns: Sequence[str], config: DataConfig) -> list[str]:
+def _text_columns(frame: pd.DataFrame, columns: Sequence[str]) -> list[str]:
     kinds = {str(column): dtype.kind for column, dtype in frame.dtypes.items()}
-    text = [column for column in columns if column in config.categories or kinds[column] not in "biuf"]
-    for column in text:
-        if column in config.categories:
-            continue
-        cells.refuse_stray_text(frame, column, "correct the cell, or list the column in data.categories")
-        texts = cells.distinct(frame, column)[1] if kinds[column] == "O" else None
-        if texts is None or len(texts) > MAX_CATEGORIES or _are_times(texts):
-            raise FedlarkError(
-                f"{cells.source_of(frame)}: column {column!r} holds times or over {MAX_CATEGORIES:,} "
-                "texts, so it is no feature: name it in data.time or data.ignore"
-            )
-    return text
+    return [column for column in columns if kinds[column] not in "biuf"]
 
 
-def time_column(frame: pd.DataFrame, config: DataConfig) -> str | None:
-    if config.time is None:
-        return DEFAULT_TIME if DEFAULT_TIME in frame.columns else None
-    if config.time:
-        require(frame, config.time, "time")
-    return config.time or None
+def _check_categories(frame: pd.DataFrame, column: str, config: DataConfig) -> None:
+    cells.refuse_stray_text(frame, column, "correct the cell, or list the column in data.categories")
+    if frame[column].dtype.kind != "O" or time_columns(frame, [column], config):
+        cause = "holds times or is neither real numbers nor text, so it is no feature: leave it out"
+    elif len(cells.distinct(frame, column)[1]) > MAX_CATEGORIES:
+        cause = (
+            f"holds over {MAX_CATEGORIES:,} texts: name it in data.ignore, or list them in data.categories"
+        )
+    else:
+        return
+    raise FedlarkError(f"{cells.source_of(frame)}: column {column!r} {cause}")
 
 
-def _order_of(times: "pd.Series[Any]") -> Ints | None:
-    """None if already in order. A row with no time stays behind the row before it."""
-    times = times.ffill().bfill() if times.hasnans else times
-    if times.is_monotonic_increasing or times.hasnans:
-        return None
-    return np.asarray(times.array.argsort(kind="stable"), dtype=np.int64)
-
-
-def _clock_order(written: "pd.Series[Any]") -> Ints | None:
-    """Times of day with no date: a step back of over half a day is midnight."""
-    seconds = pd.to_timedelta(written.str.replace(",", "."), errors="coerce").dt.total_seconds()
-    return _order_of(pd.Series(np.unwrap(seconds.ffill().bfill(), period=24 * 3600)))
-
-
-def _date_order(frame: pd.DataFrame, column: str, required: bool) -> Ints | None:
-    written = frame[column].astype(str).str.strip()
-    written = written.mask(written.str.lower().isin(cells.MISSING))
-    if written.isna().all():
-        return None
-    if written.dropna().str.fullmatch(r"[0-9]{1,2}:[0-9]{2}:[0-9]{2}([.,][0-9]+)?").all():
-        return _clock_order(written)
-    first = str(written.dropna().iloc[0])
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)
-        guesses = [guess_datetime_format(first, dayfirst=day_first) for day_first in (False, True)]
-    orders, unread = [], written.notna()
-    for form in dict.fromkeys(["ISO8601", *filter(None, guesses)]):
-        times = pd.to_datetime(written, format=form, utc=True, errors="coerce")
-        failed = times.isna() & written.notna()
-        if not failed.any():
-            orders.append(_order_of(times))
-            if form == "ISO8601" or orders[-1] is None:
-                return orders[-1]
-        unread = min(unread, failed, key=np.count_nonzero)
-    if not orders and (required or not unread.equals(written.notna())):
-        raise cells.cell_error(frame, column, unread, 'is no time: correct it, or set data.time to ""')
-    if len(orders) > 1 and not np.array_equal(*orders):  # type: ignore[arg-type]
-        raise cells.cell_error(frame, column, written.notna(), "may be day or month first: write YYYY-MM-DD")
-    return orders[0] if orders else None
-
-
-def time_order(frame: pd.DataFrame, config: DataConfig) -> Ints | None:
-    """The positions that put the rows in time order, or None if they are."""
-    column = time_column(frame, config)
-    if column is None:
-        return None
-    if frame[column].dtype.kind != "O":
-        return _order_of(frame[column])
-    cells.refuse_stray_text(frame, column)
-    return _date_order(frame, column, required=config.time is not None)
+def _empty_columns(values: Float32s, columns: Sequence[str], config: DataConfig) -> list[str]:
+    """Those that no setting asks for; none if nothing else is there."""
+    asked = {*(config.features or ()), *config.categories, *config.bounds}
+    suspects = np.flatnonzero(np.isnan(values[:1]).all(axis=0)).tolist()
+    empty = [columns[at] for at in suspects if columns[at] not in asked and np.isnan(values[:, at]).all()]
+    return empty if len(empty) < len(columns) and len(values) else []
 
 
 def all_rows(frame: pd.DataFrame, config: DataConfig) -> Rows:
@@ -229,9 +225,20 @@ def all_rows(frame: pd.DataFrame, config: DataConfig) -> Rows:
     if frame.columns.empty:
         return Rows(np.empty((0, 0), np.float32), (), np.empty(0, np.int64), BINARY_CLASSES)
     labels, classes = _labels(frame, config)
-    columns = feature_names(frame, config)
-    values, categories = feature_values(frame, columns, _text_columns(frame, columns, config))
-    return Rows(values, columns, labels, classes, categories)
+    time = time_column(frame, config)
+    columns, left_out = _features(frame, config, time)
+    text = [column for column in _text_columns(frame, columns) if column not in config.categories]
+    for column in text:
+        _check_categories(frame, column, config)
+    values, categories = feature_values(frame, columns, [*text, *config.categories])
+    if empty := set(_empty_columns(values, columns, config)):
+        left_out |= dict.fromkeys(sorted(empty), "is empty")
+        values = values.compress([column not in empty for column in columns], axis=1)
+        columns = [column for column in columns if column not in empty]
+        categories = {column: names for column, names in categories.items() if column not in empty}
+    numeric = set(columns) - set(categories)
+    units = {column: unit for column, unit in cells.units_of(frame).items() if column in numeric}
+    return TableRows(values, tuple(columns), labels, classes, categories, None, units, time, left_out)
 
 
 def own_rows(rows: Rows, positions: Ints | None, config: DataConfig) -> Table:

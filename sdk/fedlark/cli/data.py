@@ -41,7 +41,7 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[str]], count: int) ->
 def _column_row(name: str, column: "Column") -> list[str]:
     if column.text_nodes:
         return [name, "text", f"{column.missing:,}", _listed(sorted(column.categories))]
-    values = f"{column.low:g} to {column.high:g}" if column.numeric_nodes else ""
+    values = f"{column.low:g} to {column.high:g} {column.unit}".strip() if column.numeric_nodes else ""
     return [name, "number" if values else "empty", f"{column.missing:,}", values]
 
 
@@ -87,6 +87,7 @@ def check(
     console.print(f"Nodes: {len(dataset.nodes):,}. Rows: {rows:,}{simulated}. Dropped: {dropped:,}.")
     shares = [f"{name} ({count / rows:.1%})" for name, count in sorted(found.classes.items())]
     console.print(f"Classes: {_listed(shares)}\nDigest: {found.digest[:16]}")
+    console.print(f"Time order: {_listed(sorted(found.times)) or 'no time column'}")
     if dataset.credit:
         console.print(f"Credit: {dataset.credit}")
     _print_tables(console, found)

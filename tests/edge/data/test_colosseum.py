@@ -94,6 +94,15 @@ def test_a_row_holds_only_what_was_known_before_its_report(tmp_path):
     }
 
 
+def test_a_mark_for_no_reading_in_a_log_spoils_no_mean(tmp_path):
+    write_log(path := tmp_path / "7_metrics.csv", 1100)
+    log = pd.read_csv(path)
+    log.loc[100, "rx_errors uplink (%)"] = 2147483647
+    log.to_csv(path, index=False)
+    rows = opened(tmp_path).load("ue7")[0]
+    assert np.nanmax(rows.values[:, rows.columns.index("recent_bler")]) == 0.5
+
+
 def test_an_ordinary_table_may_be_named_like_a_log(tmp_path):
     frames_table().to_csv(tmp_path / "car_metrics.csv", index=False)
     assert opened(tmp_path).nodes == ["car_metrics"]

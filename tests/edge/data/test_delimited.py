@@ -81,7 +81,7 @@ def test_a_row_that_is_not_data_is_dropped_and_counted(tmp_path, text):
         ),
         (CLEAN.replace("High,0", "High,x"), r"line 3: 'x' in column 'error' is not a number"),
         (CLEAN.replace("High,0", "High,0.4"), r"line 3: '0.4' in column 'error' is no class"),
-        (CLEAN.replace("1.5", "1.5 ms").replace("12.25", "12 s"), r"line 3: '12 s' .* another unit"),
+        (CLEAN.replace("1.5", "1.5 ms").replace("12.25", "12 dB"), r"line 3: '12 dB' .* another unit"),
         (
             "x;error\n5;0\n1,234;1\n",
             r"line 3: '1,234' in column 'x' can be read in two ways: set data.decimal",
