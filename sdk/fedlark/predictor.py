@@ -43,7 +43,7 @@ def _from_run(folder: Path, node: str | None, method: str | None) -> tuple[Train
             close = difflib.get_close_matches(node, result.nodes, 3, 0)
             raise FedlarkError(f"the run has no node {node!r}; the nearest are {', '.join(map(repr, close))}")
         files = kept.state_files(folder / run_folder.STATE, node, None)
-        own = [name for file in files for name in kept.newest_models(file)]
+        own = [name for file in files for names in kept.methods_by_run(file).values() for name in names]
         used = [name for name in shared if node in result.methods[name].nodes]
         method = kept.choose_method(dict.fromkeys([*own, *used]), method, "the node's")
         if method in own:
@@ -71,8 +71,8 @@ class Predictor(predictor.Predictor):
         """From an exported .safetensors file, a run's folder, or an edge's state folder.
 
         A run's folder gives the node's model, or with no `node` the global one. `method` defaults to
-        `personal`, then `fedavg`, then the only one. A state folder gives the newest run's model; `dataset`
-        matters only if several there have a node of that name.
+        `personal`, then `fedavg`, then the only one. A state folder gives the newest run's model, by
+        the same preference; `dataset` matters only if several there have a node of that name.
         """
         path = Path(source).expanduser()
         if not path.is_dir():

@@ -12,6 +12,8 @@ import fedlark
 from fedlark.cli import app
 from fedlark.spreadsheet import safe_csv
 from fedlark_core import codec
+from fedlark_edge.predict.kept import model_key
+from fedlark_edge.state import NodeState
 from support import REPOSITORY
 from support.predictors import awkward_table, random_model
 from support.tables import frames_table, written
@@ -78,6 +80,15 @@ def test_a_state_folder_gives_the_nodes_model_and_a_run_the_global_one(result):
     from_state = fedlark.Predictor.load(result.folder / "state", "car 2")
     np.testing.assert_array_equal(from_state.model.weights, result.predictor("car 2", "local").model.weights)
     assert result.predictor().origin == "the global fedavg model"
+
+
+def test_a_state_folder_exports_the_newest_runs_model(tmp_path):
+    for seed, (run, method) in enumerate([("monday", "personal"), ("friday", "fedavg")]):
+        model = random_model(seed=seed)
+        NodeState(tmp_path / "state", "own", "car").put(model_key(run, method), model.to_bytes())
+    said = command("export", tmp_path / "state", "--out", tmp_path / "car.safetensors").stdout
+    assert "fedavg model from run friday" in said
+    assert (tmp_path / "car.safetensors").read_bytes() == model.to_bytes()
 
 
 @pytest.mark.parametrize(

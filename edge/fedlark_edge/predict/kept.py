@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 
 from fedlark_core.errors import FedlarkError
@@ -11,6 +12,7 @@ from fedlark_edge.predict.predictor import Predictor
 from fedlark_edge.state import NodeState, folder_name
 
 PREFERRED_METHODS = ("personal", "fedavg")
+_BASELINE = "local"
 _PREFIX = "model/"
 _CACHED_PREDICTORS = 256
 
@@ -56,18 +58,30 @@ def state_files(state_dir: Path, node: str | None, dataset: str | None) -> list[
     return sorted(state_dir.glob("/".join([*folders, NodeState(state_dir, "", "").path.name])))
 
 
-def newest_models(file: Path, run: str | None = None) -> dict[str, str]:
-    """By method, the newest run of which the node keeps a model."""
-    return {
-        method: run_id
-        for run_id, method in _StateFile(file, "", file.parent.name).models()
-        if run in (None, run_id)
-    }
+def methods_by_run(file: Path) -> dict[str, list[str]]:
+    """The methods of which the node keeps a model. Runs and methods are in the order in which they came."""
+    runs: dict[str, list[str]] = {}
+    for run, method in _StateFile(file, "", file.parent.name).models():
+        runs.setdefault(run, []).append(method)
+    return runs
 
 
-def kept_model(files: list[Path], method: str | None, run: str | None = None) -> Kept:
+def _newest(runs: dict[str, list[str]], wanted: str | None) -> tuple[str, str]:
+    """The newest run with the wanted method; by default the newest run's best method.
+
+    Most runs train the baseline first, and it must not displace the last run's model while they go on.
+    """
+    if wanted:
+        choose_method(dict.fromkeys(chain(*runs.values())), wanted, "the node's")
+        return [run for run, methods in runs.items() if wanted in methods][-1], wanted
+    run = ([run for run, methods in runs.items() if methods != [_BASELINE]] or list(runs))[-1]
+    ranked = [*PREFERRED_METHODS, *(method for method in runs[run] if method != _BASELINE), _BASELINE]
+    return run, next(method for method in ranked if method in runs[run])
+
+
+def kept_model(files: list[Path], method: str | None) -> Kept:
     """The newest model of the one node among `files` that keeps any."""
-    holders = [(file, runs) for file in files if (runs := newest_models(file, run))]
+    holders = [(file, runs) for file in files if (runs := methods_by_run(file))]
     if not holders:
         raise FedlarkError("no model is kept for that node: check its name, or let a run finish first")
     if len(holders) > 1:
@@ -78,9 +92,9 @@ def kept_model(files: list[Path], method: str | None, run: str | None = None) ->
             f"choose a {what}: models are kept for {', '.join(names[:8])}{', ...' * (len(names) > 8)}"
         )
     [(file, runs)] = holders
-    method = choose_method(runs, method, "the node's")
-    blob = _StateFile(file, "", file.parent.name).get(model_key(runs[method], method))
-    return Kept(runs[method], method, TrainedModel.from_bytes(blob or b""))
+    run, method = _newest(runs, method)
+    blob = _StateFile(file, "", file.parent.name).get(model_key(run, method))
+    return Kept(run, method, TrainedModel.from_bytes(blob or b""))
 
 
 def current_predictor(

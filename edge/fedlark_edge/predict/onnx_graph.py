@@ -8,6 +8,7 @@ import io
 import json
 import re
 import warnings
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from fedlark_core.encoding import LINEAR_LIMIT, Encoding
 from fedlark_core.errors import FedlarkError
 from fedlark_core.rows import BINARY_CLASSES
 from fedlark_core.trained_model import TrainedModel
+from fedlark_edge.data import gaps
 from fedlark_edge.predict.network import dense_layers
 
 FORMAT = 1
@@ -51,6 +53,8 @@ class _Graph:
 
 def _pattern(category: str) -> str:
     """Matches the spellings that `category_name` makes equal, but for rare Unicode forms."""
+    if category in gaps.TEXTS:
+        return r"[^\s\S]"
     if number := re.fullmatch(r"(-?)([0-9]+)(\.[0-9]+)?", category):
         fraction = re.escape(number[3]) + "0*" if number[3] else r"(\.0+)?"
         words = [word for word, value in TRUTH_VALUES.items() if value == category]
@@ -60,10 +64,20 @@ def _pattern(category: str) -> str:
     return rf"(?i)[\s\pZ]*({core})[.\s\pZ]*"
 
 
+def _missing(graph: _Graph, table: str, columns: list[str]) -> str:
+    """Where a cell is NaN, or one of its column's marks for no reading."""
+    marks = np.array(list(zip_longest(*map(gaps.marks, columns), fillvalue=np.inf)), np.float32)
+    marked = graph.add("Equal", table, marks[:, None])
+    readable = graph.add("LessOrEqual", graph.add("Abs", table), np.float32(gaps.LARGEST_READING))
+    return graph.add(
+        "Or", graph.add("Not", readable), graph.add("ReduceMax", marked, np.array([0]), keepdims=0)
+    )
+
+
 def _numeric_inputs(graph: _Graph, encoding: Encoding) -> list[str]:
     formula = encoding.formula
     table = graph.side_by_side(list(encoding.numeric))
-    missing = graph.add("Or", graph.add("IsNaN", table), graph.add("IsInf", table))
+    missing = _missing(graph, table, list(encoding.numeric))
     limit = np.float32(_ROBUST_LIMIT if encoding.scaling == "robust" else LINEAR_LIMIT)
     scaled = graph.add(
         "Clip", graph.add("Div", graph.add("Sub", table, formula.centre), formula.width), -limit, limit
@@ -83,7 +97,8 @@ def _numeric_inputs(graph: _Graph, encoding: Encoding) -> list[str]:
             graph.add("Cast", graph.add("Gather", missing, formula.flagged, axis=1), to=TensorProto.FLOAT)
         )
     if (landmarks := formula.hot_column < len(encoding.numeric)).any():
-        cells = graph.add("Gather", table, formula.hot_column[landmarks], axis=1)
+        known = graph.add("Where", missing, np.float32("nan"), table)
+        cells = graph.add("Gather", known, formula.hot_column[landmarks], axis=1)
         parts.append(
             graph.add("Cast", graph.add("Equal", cells, formula.hot_code[landmarks]), to=TensorProto.FLOAT)
         )
@@ -164,6 +179,7 @@ def to_onnx(model: TrainedModel) -> bytes:
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=_IR_VERSION,
     )
-    helper.set_model_props(written, {"format": str(FORMAT), "classes": json.dumps(classes)})
+    described = {"format": FORMAT, "classes": classes, "units": encoding.units}
+    helper.set_model_props(written, {key: json.dumps(value) for key, value in described.items()})
     onnx.checker.check_model(written)
     return bytes(written.SerializeToString())

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import onnxruntime
 import pandas as pd
@@ -53,3 +55,21 @@ def test_categories_match_in_any_spelling_and_are_never_taken_for_patterns():
     np.testing.assert_allclose(found, Predictor(model).probabilities(table), atol=1e-6)
     np.testing.assert_allclose(found[:8], found[8:16], atol=1e-6)
     assert len(np.unique(found[:, 0].round(5))) == len(known) + 1
+
+
+def test_marks_for_no_reading_are_missing_as_in_the_predictor():
+    model = random_model()
+    marks = [np.nan, 2**31 - 1, -(2**31), 2**32 - 1, 2**63 - 1, 3.4e38, 65535, 255]
+    usual = {"snr_db": 5, "queue_bytes": 900, "modulation": "QPSK"}
+    for column, gaps in {"snr_db": 8, "queue_bytes": 6}.items():
+        table = pd.DataFrame(usual | {column: marks})
+        found = run_onnx(model, table)
+        np.testing.assert_allclose(found, Predictor(model).probabilities(table), atol=1e-5)
+        assert np.isclose(found[:, 1], found[0, 1], atol=1e-6).tolist() == [at < gaps for at in range(8)]
+    assert run_onnx(model, table[:0]).shape == (0, 2)
+
+
+def test_the_metadata_states_the_units():
+    model = random_model(pd.DataFrame({"band": ["5 MHz", "20 MHz"], "x": [1, 2], "error": 0}))
+    metadata = onnxruntime.InferenceSession(to_onnx(model)).get_modelmeta().custom_metadata_map
+    assert (json.loads(metadata["units"]), metadata["format"]) == ({"band": "mhz"}, "1")

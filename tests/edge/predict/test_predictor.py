@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,7 @@ from fedlark_core.errors import FedlarkError
 from fedlark_core.trained_model import Blueprint, TrainedModel
 from fedlark_edge.predict.predictor import Predictor
 from support.predictors import awkward_table, random_model, torch_probabilities
-from support.tables import frames_table
+from support.tables import frames_table, written
 
 ROW = {"snr_db": 7.5, "queue_bytes": 1200, "modulation": "16QAM"}
 
@@ -70,7 +72,8 @@ def test_other_classes_have_probabilities_but_no_error_probability():
 
 def logistic(classes=("0", "1")):
     """P(error) = sigmoid(mcs - snr)."""
-    encoding = Encoding(scaling="standard", numeric={"mcs": Scale(0, 1), "snr": Scale(0, 1)}, classes=classes)
+    numeric = {"mcs": Scale(0, 1), "snr": Scale(0, 1)}
+    encoding = Encoding(scaling="standard", numeric=numeric, classes=classes, ranges={"mcs": (0, 28)})
     weights = np.zeros(6, np.float32)
     weights[:4].reshape(2, 2)[classes.index("1")] = [1, -1]
     return Predictor(TrainedModel(Blueprint(spec=ModelSpec(name="softmax"), encoding=encoding), weights))
@@ -90,3 +93,95 @@ def test_the_highest_mcs_under_the_target_is_picked(classes, snr, target, mcs):
 def test_a_faulty_mcs_question_is_refused(target, column, message):
     with pytest.raises(FedlarkError, match=message):
         logistic().highest_mcs({"snr": 5}, range(29), target, column)
+
+
+def with_encoding(model, **changes):
+    encoding = Encoding(**model.blueprint.encoding.model_dump() | changes)
+    return replace(model, blueprint=model.blueprint.model_copy(update={"encoding": encoding}))
+
+
+def mcs_model(values, **settings):
+    return random_model(pd.DataFrame({"mcs": np.resize(values, 290), "error": 0}), **settings)
+
+
+@pytest.mark.parametrize("settings", [{}, {"categories": {"mcs": (4, 9, 20)}}], ids=["numbers", "categories"])
+def test_no_mcs_outside_the_training_rows_is_picked(settings):
+    predictor = Predictor(mcs_model([4, 9, 20], **settings))
+    assert predictor.highest_mcs({}, [-5, 4, 20, 21, 1000, 10**400], 1) == 20
+    assert predictor.highest_mcs({}, [3, 21], 1) is predictor.highest_mcs({}, [], 1) is None
+
+
+@pytest.mark.parametrize("scaling", ["robust", "standard"])
+@pytest.mark.parametrize(("values", "least"), [(range(29), 26), (range(4, 16), 14), ([9], 9)], ids=str)
+def test_a_model_that_records_no_range_is_held_to_one_from_its_scale(scaling, values, least):
+    model = mcs_model(values, scaling=scaling)
+    model = with_encoding(model, ranges={}) if getattr(model.blueprint.encoding, "ranges", {}) else model
+    assert least <= Predictor(model).highest_mcs({}, range(40), 1) <= max(values)
+
+
+def band_predictor(name="band", cells=("5 MHz", "20 MHz")):
+    return Predictor(random_model(pd.DataFrame({name: cells, "x": [0, 1], "error": 0})))
+
+
+def test_a_cell_in_another_unit_gives_the_same_prediction(tmp_path):
+    predictor = band_predictor()
+    expected = [predictor.predict({"band": band, "x": 1}) for band in (5, 20)]
+    assert abs(expected[0] - expected[1]) > 0.01
+    file = written(tmp_path, "band,x\n[kHz],\n5000,1\n20000,1\n")
+    for found in (
+        [predictor.predict({"band": band, "x": 1}) for band in ("5000 kHz", "0,02GHz")],
+        predictor.predict(pd.DataFrame({"band": ["5000 kHz", "0.02 GHz"], "x": 1})),
+        predictor.predict(pd.DataFrame({"band": ["5", "20 MHz"], "x": 1})),
+        predictor.predict(file),
+        predictor.predict(predictor.read(file)),
+    ):
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ({"band": "5 ms", "x": 1}, "'band' is in ms, and the model needs mhz"),
+        (pd.DataFrame({"band": ["5 dB"], "x": 1}), "'band' is in db, and the model needs mhz"),
+        ({"band": 5, "x": "3 kHz"}, "knows no unit"),
+        (pd.DataFrame({"band": 5, "x": ["3 kHz"]}), "knows no unit"),
+        (pd.DataFrame({"band": ["5000 kHz", "5"], "x": 1}), "others have none"),
+    ],
+    ids=range(5),
+)
+def test_a_unit_that_cannot_be_converted_is_refused(rows, message):
+    with pytest.raises(FedlarkError, match=message):
+        band_predictor().predict(rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "cell"),
+    [
+        ("band_mhz", (5, 20), "5000 kHz"),
+        ("Band (MHz)", (5, 20), "5000 kHz"),
+        ("load (%)", (5, 20), "5%"),
+        ("load", (0.05, 0.2), "5%"),
+    ],
+)
+def test_a_unit_may_be_in_the_columns_name_and_a_percentage_needs_none(name, cells, cell):
+    predict = band_predictor(name, cells).predict
+    assert predict({name: cell, "x": 1}) == pytest.approx(predict({name: cells[0], "x": 1}))
+
+
+@pytest.mark.parametrize("column", ["snr_db", "modulation"])
+def test_a_column_that_some_nodes_lack_may_be_absent(column):
+    predict = Predictor(with_encoding(random_model(), optional=(column,))).predict
+    rest = {name: cell for name, cell in ROW.items() if name != column}
+    expected = predict(ROW | {column: None})
+    assert predict(rest) == expected != predict(ROW)
+    assert predict(pd.DataFrame([rest])) == pytest.approx([expected])
+
+
+@pytest.mark.parametrize(
+    "mark", [2147483647, -(2**31), 2**63 - 1, np.float32(3.4028235e38), "32767 dB", -200]
+)
+def test_a_mark_for_no_reading_predicts_as_a_missing_cell(mark):
+    predict = Predictor(random_model()).predict
+    expected = predict(ROW | {"snr_db": None})
+    assert predict(ROW | {"snr_db": mark}) == expected
+    assert predict(pd.DataFrame([ROW | {"snr_db": mark}])) == pytest.approx([expected])

@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import httpx
+import numpy as np
 import pytest
 
 from fedlark_core.errors import FedlarkError
@@ -18,7 +19,7 @@ ROW = {"snr_db": None, "mcs": 4, "modulation": "QPSK"}
 
 
 def keep(state_dir, run, method, seed=0, node="car 7", dataset="own"):
-    model = random_model(frames_table().rename(columns={"queue_bytes": "mcs"}), seed=seed)
+    model = random_model(frames_table().drop(columns="queue_bytes").assign(mcs=np.arange(40) % 29), seed=seed)
     NodeState(state_dir, dataset, node).put(model_key(run, method), model.to_bytes())
     return Predictor(model)
 
@@ -44,8 +45,38 @@ def test_the_newest_personal_model_is_served_without_a_restart(tmp_path, client)
         answer = client.post("/predict", json={"row": ROW}).json()
         assert (answer["run"], answer["method"]) == (run, "personal")
         assert answer["error_probability"] == answer["probabilities"]["1"] == predictor.predict(ROW)
-    question = {"row": ROW, "candidates": [1, 5, 9], "target": 1, "method": "local"}
+    question = {"row": ROW, "candidates": [1, 5, 9, 1000], "target": 1, "method": "local"}
     assert client.post("/mcs", json=question).json() == {"run": "friday", "method": "local", "mcs": 9}
+
+
+@pytest.mark.parametrize(
+    ("newer", "served"),
+    [
+        (["fedavg"], ("friday", "fedavg")),
+        (["local", "personal", "fedavg"], ("friday", "personal")),
+        (["local", "kd-smote", "dp-fed"], ("friday", "kd-smote")),
+        (["local"], ("monday", "personal")),
+    ],
+    ids=str,
+)
+def test_a_newer_run_is_served_unless_it_has_only_the_baseline(tmp_path, client, newer, served):
+    models = {("monday", "personal"): keep(tmp_path, "monday", "personal")}
+    for seed, method in enumerate(newer, start=1):
+        models["friday", method] = keep(tmp_path, "friday", method, seed)
+    answer = client.post("/predict", json={"row": ROW}).json()
+    assert (answer["run"], answer["method"]) == served
+    assert answer["error_probability"] == models[served].predict(ROW)
+    assert client.post("/predict", json={"row": ROW, "method": "personal"}).json()["method"] == "personal"
+
+
+def test_a_unit_is_converted_or_refused(tmp_path, client):
+    model = random_model(frames_table()[["snr_db", "error"]].assign(band=["5 MHz", "20 MHz"] * 20))
+    NodeState(tmp_path, "own", "car").put(model_key("r", "personal"), model.to_bytes())
+    bare, other, wrong = (
+        client.post("/predict", json={"row": {"snr_db": 3, "band": band}}) for band in (5, "5000 kHz", "5 ms")
+    )
+    assert bare.json() == other.json()
+    assert (wrong.status_code, "the model needs mhz" in wrong.json()["detail"]) == (400, True)
 
 
 def test_an_agent_with_several_nodes_is_asked_which(tmp_path, client):
