@@ -20,6 +20,7 @@ x-health: &health
 # What the edges were set up from, so that `fedlark scale` gives new ones the same.
 x-edge-variables: &edge-variables
   fedlark.variable.FEDLARK_DATA: ${FEDLARK_DATA:-}
+  fedlark.variable.FEDLARK_SET: ${FEDLARK_SET:-}
   fedlark.variable.FEDLARK_SHARE: ${FEDLARK_SHARE:-}
   fedlark.variable.FEDLARK_EPSILON_CAP: ${FEDLARK_EPSILON_CAP:-}
   fedlark.variable.FEDLARK_THREADS: ${FEDLARK_THREADS:-}
@@ -97,6 +98,8 @@ services:
     command: [edge, --cloud, "cloud:50051", --ready-file, /tmp/ready]
     environment:
       FEDLARK_DATA: ${FEDLARK_DATA:+/data/_/_/_/_/_/_/_/${FEDLARK_DATA}}
+      # Its data.* keys say how the edges read that data, which no run can change.
+      FEDLARK_SET: ${FEDLARK_SET:-}
       FEDLARK_SHARE: ${FEDLARK_SHARE:-}
       FEDLARK_EPSILON_CAP: ${FEDLARK_EPSILON_CAP:-}
       FEDLARK_THREADS: ${FEDLARK_THREADS:-}

@@ -65,7 +65,7 @@ def audit(nodes: int = 24, seed: int = 0) -> pd.DataFrame:
             survey = findings(job, private=source == "private")
             encoding = survey.encoding
             question = Question(
-                UploadRows(source=source, encoding=encoding, share=1),
+                UploadRows(source=source, encoding=encoding, most_rows=10**6),
                 NoFacts,
                 {"quantiles": survey.quantiles},
                 layout={"x": (np.dtype("f4"), (None, None)), "y": (np.dtype("i2"), (None,))},

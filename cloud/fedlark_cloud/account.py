@@ -9,7 +9,7 @@ from fedlark_cloud.asking import Answers
 from fedlark_cloud.runbook import bucket, round_key
 from fedlark_cloud.session import Session
 from fedlark_core.config.privacy import LEVELS, Level
-from fedlark_core.results import RoundRecord
+from fedlark_core.results import NodeSummary, RoundRecord
 from fedlark_core.tasks import Task
 
 
@@ -29,6 +29,9 @@ class Tally(BaseModel):
     sent_plain_tensors: bool = False
     epsilon: dict[str, float] = {}
     dropped: dict[str, str] = {}
+    excluded: set[str] = set()
+    """Nodes that take no further part in any method that uses this stage."""
+    notes: list[str] = []
 
     def note(self, task: Task, answers: Answers[Any]) -> None:
         if answers.good:
@@ -47,6 +50,15 @@ class Account:
     method: str
     tallies: dict[str, Tally] = field(default_factory=dict)
     faulty: set[str] = field(default_factory=set)
+    nodes: dict[str, NodeSummary] = field(init=False)
+    """Those of the run's nodes that take part in this method."""
+
+    def __post_init__(self) -> None:
+        self.nodes = self.session.summaries
+
+    def exclude(self, nodes: set[str]) -> None:
+        if nodes:
+            self.nodes = {node: summary for node, summary in self.nodes.items() if node not in nodes}
 
     @property
     def rounds(self) -> int:
@@ -62,6 +74,7 @@ class Account:
             return
         session, before = self.session, self.rounds
         self.tallies[stage] = tally
+        self.exclude(tally.excluded)
         session.record.round = self.rounds
         if tally.method != self.method and session.record.rounds.get(self.method, 0) < self.rounds:
             keys = [round_key(tally.method, tally.rounds_before + i + 1) for i in range(tally.rounds)]

@@ -15,6 +15,7 @@ from fedlark_core.config.build import explain
 from fedlark_core.errors import FedlarkError, RefusedError, UnavailableError
 from fedlark_core.messages import Assignment, Order, Problem, Reply
 from fedlark_core.radio.csi import Setting
+from fedlark_core.results import Score
 from fedlark_core.tasks import Task
 
 F = TypeVar("F", bound=BaseModel)
@@ -111,7 +112,7 @@ def ask_once(
         session.count_answer()
         if reply.problem is None:
             try:
-                answers.good[reply.node] = _checked(reply, question)
+                answers.good[reply.node] = _checked(session, reply, question)
                 answers.left_out.pop(reply.node, None)
                 continue
             except FedlarkError as error:
@@ -168,7 +169,7 @@ def require_enough(session: Session, answers: Answers[Any], faulty: set[str]) ->
         raise FedlarkError(f"{len(faulty)} of {fleet_size} nodes failed, such as {cause}")
 
 
-def _checked(reply: Reply, question: Question[F]) -> Answer[F]:
+def _checked(session: Session, reply: Reply, question: Question[F]) -> Answer[F]:
     tensors = codec.decode(reply.payload)
     check_tensors(tensors, question.layout)
     try:
@@ -178,6 +179,8 @@ def _checked(reply: Reply, question: Question[F]) -> Answer[F]:
     if reply.rows < 0 or not 0 <= (reply.epsilon or 0) < math.inf:
         raise FedlarkError("it reported impossible rows or epsilon")
     answer = Answer(reply.node, tensors, facts, reply.rows, reply.size_bytes, reply.epsilon)
+    if isinstance(facts, Score) and facts.test_rows != session.summaries[reply.node].test_rows:
+        raise FedlarkError("its rows have changed since the run began")
     if question.check:
         question.check(answer)
     return answer

@@ -6,11 +6,11 @@ import threading
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from fedlark_cloud import summary
 from fedlark_cloud.account import Account
-from fedlark_cloud.asking import Question, ask_until_quorum
+from fedlark_cloud.asking import Answer, Question, ask_until_quorum
 from fedlark_cloud.fleet import Roster
 from fedlark_cloud.job import Job, RehearsedError
 from fedlark_cloud.registry import check_methods, outcome_of
@@ -19,6 +19,8 @@ from fedlark_cloud.runbook import RunRecord, State, bucket
 from fedlark_cloud.scheduling import Clock, schedule
 from fedlark_cloud.session import Services, Session, StoppedError
 from fedlark_cloud.workload import Workload
+from fedlark_core.config.build import explain
+from fedlark_core.config.data import MAX_ROWS, DataConfig
 from fedlark_core.errors import FedlarkError, RefusedError, UnavailableError
 from fedlark_core.results import NodeSummary, Result
 from fedlark_core.tasks.basic import Describe
@@ -79,6 +81,14 @@ def _enrol(session: Session) -> _Enrolment:
     if earlier and session.services.fixed_data and _describe(session).summaries != earlier.summaries:
         raise FedlarkError("the data have changed since this run began: restore them, or start a new run")
     session.roster, session.summaries = enrolment.roster, enrolment.summaries
+    own = config.data.model_dump(exclude_defaults=True)
+    try:
+        data = DataConfig.model_validate({**enrolment.roster.stated, **own})
+    except ValidationError as error:
+        raise FedlarkError(f"the run's data settings do not fit the edges': {explain(error)}") from None
+    session.config = config.model_copy(update={"data": data})
+    for finding in () if earlier else enrolment.roster.findings:
+        log.warning("Warning: %s", finding)
     session.save({"enrolment": enrolment.model_dump_json().encode()})
     return enrolment
 
@@ -86,17 +96,23 @@ def _enrol(session: Session) -> _Enrolment:
 def _describe(session: Session) -> _Enrolment:
     roster = session.roster
     session.say("reading data", len(roster.nodes))
-    answers = ask_until_quorum(
-        session, Question(Describe(), NodeSummary), "enrolment", 0, sorted(roster.nodes)
-    )
-    for node in answers.having("failed"):
+
+    def check(answer: Answer[NodeSummary]) -> None:
+        if (
+            rows := answer.facts.train_rows + answer.facts.validation_rows + answer.facts.test_rows
+        ) > MAX_ROWS:
+            raise FedlarkError(f"it claims {rows:,} rows, above the limit of {MAX_ROWS:,}")
+
+    question = Question(Describe(), NodeSummary, check=check)
+    answers = ask_until_quorum(session, question, "enrolment", 0, sorted(roster.nodes))
+    for node in answers.having("failed", "refused"):
         if node not in roster.devices:
             raise FedlarkError(answers.left_out[node][1])
     summaries = {node: facts for node, facts in answers.facts().items() if facts.train_rows}
     if not summaries:
         causes = "".join(f": {node!r}: {reason}" for node, (_, reason) in list(answers.left_out.items())[:1])
         raise FedlarkError(f"no node has data to train on{causes}")
-    skipped = {node: reason for node, (_, reason) in answers.left_out.items()}
+    skipped = roster.unreadable | {node: reason for node, (_, reason) in answers.left_out.items()}
     return _Enrolment(roster=roster, summaries=summaries, skipped=skipped)
 
 

@@ -1,30 +1,24 @@
-"""Extra inputs that let a small network split a numeric column as finely as a tree can.
+"""Ramps: the piecewise-linear encoding of Gorishniy et al. (NeurIPS 2022).
 
-Ramps are the piecewise-linear encoding of Gorishniy et al. (NeurIPS 2022). Landmarks mark the exact values
-that many rows share, such as 0 errors or the top MCS, where a row often behaves unlike its neighbours.
+These extra inputs let a small network split a numeric column as finely as a tree can.
 """
 
-from collections import Counter, defaultdict
 from itertools import pairwise
 
 import numpy as np
 
-from fedlark_cloud.asking import Answer, Question
 from fedlark_cloud.job import Job
 from fedlark_cloud.survey import findings
 from fedlark_core.arrays import Floats
 from fedlark_core.encoding import Encoding, Ramp
-from fedlark_core.errors import FedlarkError
-from fedlark_core.tasks.personal import CommonValues, CountCommonValues
 
-_ROWS_PER_INPUT = 60
+_ROWS_PER_INPUT = 120
 """Fewer training rows than this for each extra input would only be memorised."""
 _MOST_EXTRA_CELLS = 2**26
 """Bounds the memory that the extra inputs take on all agents together."""
 _MOST_RAMPS = 24
 _SHORTEST_RAMP = 0.01
 """In deviations. Quantiles closer than this are one value that many rows share."""
-_LEAST_LANDMARK_SHARE = 0.001
 
 
 def fine_encoding(job: Job, most_extra_inputs: int) -> Encoding:
@@ -32,22 +26,10 @@ def fine_encoding(job: Job, most_extra_inputs: int) -> Encoding:
     found = findings(job, private=False)
     encoding, rows = found.encoding, sum(node.train_rows for node in job.nodes.values())
     budget = min(most_extra_inputs, rows // _ROWS_PER_INPUT, _MOST_EXTRA_CELLS // rows)
-    pieces = min(budget // 2 // max(len(encoding.numeric), 1), _MOST_RAMPS)
+    pieces = min(budget // max(len(encoding.numeric), 1), _MOST_RAMPS)
     if not encoding.numeric or pieces < 2:
         return encoding
-
-    def work(inner: Job) -> bytes:
-        ramps = quantile_ramps(encoding, found.quantiles, pieces)
-        found_values = _landmarks(inner, encoding, budget - sum(map(len, ramps.values())), rows)
-        # On a constant column a landmark would act as a bias, which the least change would take away.
-        landmarks = {name: values for name, values in found_values.items() if ramps[name]}
-        return (
-            Encoding(**{**encoding.model_dump(), "ramps": ramps, "landmarks": landmarks})
-            .model_dump_json()
-            .encode()
-        )
-
-    return Encoding.model_validate_json(job.once("fine-encoding", work))
+    return Encoding(**{**dict(encoding), "ramps": quantile_ramps(encoding, found.quantiles, pieces)})
 
 
 def quantile_ramps(encoding: Encoding, quantiles: Floats, pieces: int) -> dict[str, tuple[Ramp, ...]]:
@@ -65,24 +47,3 @@ def quantile_ramps(encoding: Encoding, quantiles: Floats, pieces: int) -> dict[s
             for start, end in pairwise(knots)
         )
     return ramps
-
-
-def _landmarks(job: Job, encoding: Encoding, most: int, rows: int) -> dict[str, tuple[float, ...]]:
-    columns = list(encoding.numeric)
-
-    def check(answer: Answer[CommonValues]) -> None:
-        own_rows, largest = job.nodes[answer.node].train_rows, float(np.finfo(np.float32).max)
-        for column, value, count in answer.facts.counts:
-            if column >= len(columns) or abs(value) > largest or count > own_rows:
-                raise FedlarkError("it counted an impossible column, value or number of rows")
-
-    totals: Counter[tuple[int, float]] = Counter()
-    for answer in job.ask(
-        Question(CountCommonValues(encoding=encoding), CommonValues, check=check), "finding common values"
-    ):
-        totals.update({(column, value): count for column, value, count in answer.facts.counts})
-    landmarks = defaultdict(list)
-    for (column, value), count in sorted(totals.most_common(most)):
-        if count >= _LEAST_LANDMARK_SHARE * rows:
-            landmarks[columns[column]].append(value)
-    return {name: tuple(values) for name, values in landmarks.items()}

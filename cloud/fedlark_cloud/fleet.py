@@ -1,7 +1,10 @@
 """The fleet seam: all that the engine knows of agents, whether they are in this process or behind gRPC."""
 
+import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Protocol
+
+from pydantic import JsonValue
 
 from fedlark_core.config.run import RunConfig
 from fedlark_core.config.section import Section
@@ -17,10 +20,15 @@ class Roster(Section):
     credit: str | None = None
     devices: tuple[str, ...] = ()
     """Nodes that joined with a credential of their own. Unreadable data on one does not stop a run."""
+    unreadable: dict[str, str] = {}
+    """The nodes of devices that could not open their data, and why."""
+    stated: dict[str, JsonValue] = {}
+    """The data settings that the edges' operators gave, where they agree."""
+    findings: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, offer: Announcement) -> "Roster":
-        return cls(dataset=offer.dataset, nodes=offer.nodes, simulated=offer.simulated, credit=offer.credit)
+        return cls(**dataclasses.asdict(offer))
 
 
 class Fleet(Protocol):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import binary_propagation
 
-from fedlark_core.arrays import Floats
+from fedlark_core.arrays import Float32s, Floats
 from fedlark_core.encoding import Scale, Scaling, fit_scale
 
 _MAGNITUDES = np.ldexp(1.0, np.arange(-80, 65, 2))
@@ -21,6 +21,25 @@ _ZERO_BIN = len(_MAGNITUDES) - 1
 _MOST_PIECES = 64
 _BLIND = Scale(centre=0, width=1, spread=4)
 """For a column in which noise hides all but zeros: a signed logarithm that keeps millions below 4."""
+_LONE_BINS = 2
+"""How far one node alone may stretch a column's range: a bin is a factor of 4."""
+
+
+def without_lone_extremes(by_node: list[Float32s], noise: float) -> int | None:
+    """Erases the counts, between `FIXED_EDGES`, that one node has at magnitudes far above all others'.
+
+    Returns that node's index if they were most of its rows, as when it logs in another unit.
+    """
+    magnitude = np.abs(np.arange(len(FIXED_EDGES) - 1) - _ZERO_BIN)
+    tops = ((np.abs(by_node) > CERTAIN * noise) * magnitude).max(axis=1)
+    if np.count_nonzero(tops) < 3:
+        return None
+    lone = int(tops.argmax())
+    counts = by_node[lone]
+    beyond = (magnitude > np.partition(tops, -2)[-2] + _LONE_BINS) & (np.abs(counts) > CERTAIN * noise)
+    is_most = 2 * counts[beyond].sum() > counts[counts > CERTAIN * noise].sum()
+    counts[beyond] = 0
+    return lone if is_most else None
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ the store, so it must keep all that changes in a stage's `state` and be repeatab
 """
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -80,7 +80,7 @@ class Job:
 
     @property
     def nodes(self) -> dict[str, NodeSummary]:
-        return self.session.summaries
+        return self.account.nodes
 
     def new_model(self, encoding: Encoding, spec: ModelSpec | None = None) -> TrainedModel:
         """A fresh model. All methods of a run start from the same weights, so that they compare fairly."""
@@ -90,7 +90,7 @@ class Job:
     def federated(self, model: TrainedModel, recipe: Recipe) -> Workload:
         """The workload of rounds that call `Round.train` once."""
         upload_bytes = workload.train_bytes(model, self.config.update_bits, self.config.monitor)
-        return workload.federated(self.session, recipe, upload_bytes)
+        return workload.federated(self.account, recipe, upload_bytes)
 
     def expect(self, *workloads: Workload) -> None:
         """Before the first round, names later stages, so that the deadline is checked for them too."""
@@ -134,6 +134,7 @@ class Job:
         """Ends a method with one planned round, in which each node makes its own model and scores it."""
         state: Tensors = {}
         for round_ in self.rounds(state, work, f"{self.scope}/alone"):
+            round_.admit_unserved()
             state["scores"] = np.frombuffer(_SCORES.dump_json(round_.ask(question).facts()), np.uint8)
         return Outcome(_SCORES.validate_json(state["scores"].tobytes()))
 
@@ -143,10 +144,23 @@ class Job:
         self.session.say(activity, len(nodes))
         answers = ask_until_quorum(self.session, question, self.scope, 0, nodes)
         require_enough(self.session, answers, self.account.faulty)
-        tally = self._adopt(f"asked/{self.scope}", Tally(method=self.account.method))
-        tally.note(question.task, answers)
-        tally.other_bytes += sum(answer.size_bytes for answer in answers)
+        self._unplanned.note(question.task, answers)
+        self._unplanned.other_bytes += sum(answer.size_bytes for answer in answers)
         return answers
+
+    def exclude(self, reasons: Mapping[str, str]) -> None:
+        """Leaves these nodes out of the rest of the method, and names them in the result."""
+        self._unplanned.excluded.update(reasons)
+        self._unplanned.dropped |= reasons
+        self.account.exclude(set(reasons))
+
+    def note(self, text: str) -> None:
+        """Adds what must be read beside the method's figures."""
+        self._unplanned.notes.append(text)
+
+    @property
+    def _unplanned(self) -> Tally:
+        return self._adopt(f"asked/{self.scope}", Tally(method=self.account.method))
 
     def once(self, name: str, work: "Callable[[Job], bytes]", method: str | None = None) -> bytes:
         """Does the work once in the whole run. Every method that asks for it is charged its cost."""

@@ -14,6 +14,7 @@ from fedlark_cloud.scheduling import Clock, Schedule
 from fedlark_cloud.workload import Workload, quantizer_for
 from fedlark_core.arrays import Float32s
 from fedlark_core.config.model import Recipe
+from fedlark_core.radio.csi import Setting
 from fedlark_core.radio.energy import charge
 from fedlark_core.results import RoundChannel, RoundPlan, RoundRecord
 from fedlark_core.tasks.basic import Train
@@ -39,6 +40,8 @@ class Round:
     schedule: Schedule
     metrics: dict[str, float] = field(default_factory=dict)
     """Figures for the round's record, such as `loss` and `accuracy`."""
+    losses: dict[str, float] = field(default_factory=dict)
+    """Each node's validation loss of the model that it was sent to train, with `monitor` on."""
     is_last: bool = False
     """Set it to end the stage after this round."""
     steps: dict[str, int] = field(init=False)
@@ -53,6 +56,7 @@ class Round:
         self._dropped = {node: reason for node, (_, reason) in self.schedule.reports.left_out.items()}
         self._dropped |= {node: "no route can serve it" for node in nodes if node not in self.steps}
         self._epsilon: dict[str, float] = {}
+        self._unserved_rows = 0
 
     @property
     def number(self) -> int:
@@ -63,6 +67,17 @@ class Round:
         """Sets aside some of each node's planned steps for other passes over its rows than training."""
         self.steps = {node: max(steps - count, 0) for node, steps in self.steps.items()}
 
+    def admit_unserved(self) -> None:
+        """Lets nodes with no channel just now work too, where the upload is so small that it can wait.
+
+        Their computing is charged at the plan's highest CPU speed.
+        """
+        assert self.workload.steps is not None
+        absent = {*self.schedule.reports.having("skipped", "missing"), *self._index} - self.steps.keys()
+        for node in sorted(absent):
+            self.steps[node] = self.workload.steps[node]
+            del self._dropped[node]
+
     def ask(
         self, question: Question[F], sift: Callable[[Answers[F]], Mapping[str, str]] | None = None
     ) -> Answers[F]:
@@ -70,9 +85,9 @@ class Round:
 
         `sift` compares the answers, and names those to reject with the reason.
         """
-        session, plan = self.account.session, self.schedule.plan
+        session = self.account.session
         session.say("training" if any(self.steps.values()) else "uploading", len(self.steps))
-        settings = {node: replace(plan.setting(self._index[node]), steps=n) for node, n in self.steps.items()}
+        settings = {node: replace(self._setting(node), steps=steps) for node, steps in self.steps.items()}
         answers = ask_once(session, question, self.stage, self.number, list(settings), settings)
         if answers.lacks_quorum(session.config.faults.quorum) and self._is_outage(answers):
             raise RoundLostError
@@ -80,7 +95,8 @@ class Round:
             answer.node: f"it claims {answer.rows:,} rows of work, far beyond its plan"
             for answer in answers
             if answer.rows
-            > _ROWS_SLACK * (plan.steps[self._index[answer.node]] + 1) * self.workload.step_rows[answer.node]
+            > _ROWS_SLACK * (self._setting(answer.node).steps + 1) * self.workload.step_rows[answer.node]
+            + session.summaries[answer.node].train_rows
         }
         for node, reason in {**rejected, **(sift(answers) if sift else {})}.items():
             leave_out(session, answers, node, "rejected", reason)
@@ -121,6 +137,7 @@ class Round:
         if monitor and answers:
             loss, accuracy = np.mean([answer.tensors["monitor"] for answer in answers], axis=0)
             self.metrics |= {"loss": float(loss), "accuracy": float(accuracy)}
+            self.losses = {answer.node: float(answer.tensors["monitor"][0]) for answer in answers}
         return {answer.node: answer.tensors["update"] for answer in answers}
 
     def settle(self, idle_s: float, wall_s: float) -> RoundRecord:
@@ -128,9 +145,10 @@ class Round:
         config, schedule, clock, tally = self.account.session.config, self.schedule, self.clock, self.tally
         plan = schedule.plan
         bits = np.where(self._bytes > 0, config.payload_bits or 8 * self._bytes, 0.0)
-        cycles = self._rows * (self.workload.planning or config.planning).cycles_per_row
-        energies_j, times_s = charge(schedule.links, plan, cycles, bits)
+        cycles_per_row = (self.workload.planning or config.planning).cycles_per_row
+        energies_j, times_s = charge(schedule.links, plan, self._rows * cycles_per_row, bits)
         energy_j, time_s, uplink_bytes = float(energies_j.sum()), float(times_s.max()), int(self._bytes.sum())
+        energy_j += schedule.links.kappa * self._unserved_rows * cycles_per_row * float(plan.f_hz.max()) ** 2
         clock.elapsed_s += time_s
         clock.last_round_s, clock.uav_m = time_s, plan.uav_m
         clock.progress_left -= 1 - plan.eta
@@ -158,6 +176,13 @@ class Round:
             dropped=self._dropped,
         )
 
+    def _setting(self, node: str) -> Setting:
+        plan = self.schedule.plan
+        if node in self._index and plan.served[self._index[node]]:
+            return plan.setting(self._index[node])
+        steps = self.workload.steps[node] if self.workload.steps else 0
+        return Setting(float(plan.f_hz.max()), float(plan.p_w.max()), False, steps, plan.eta)
+
     def _is_outage(self, answers: Answers[Any]) -> bool:
         """In a small sample one silent node can break the quorum, and repeating the round would not help."""
         return len(answers.having("missing")) > 1 or len(self.workload.step_rows) == len(self.steps)
@@ -165,8 +190,12 @@ class Round:
     def _note(self, question: Question[F], answers: Answers[F]) -> None:
         self.tally.note(question.task, answers)
         for answer in answers:
-            self._rows[self._index[answer.node]] += answer.rows
-            self._bytes[self._index[answer.node]] += answer.size_bytes
+            if answer.node in self._index and self.schedule.plan.served[self._index[answer.node]]:
+                self._rows[self._index[answer.node]] += answer.rows
+                self._bytes[self._index[answer.node]] += answer.size_bytes
+            else:
+                self._unserved_rows += answer.rows
+                self.tally.other_bytes += answer.size_bytes
             if answer.epsilon is not None:
                 self._epsilon[answer.node] = answer.epsilon
         for node, (_, reason) in answers.left_out.items():

@@ -13,7 +13,7 @@ from fedlark_core.config.run import RunConfig
 from fedlark_core.errors import FedlarkError
 from fedlark_core.results import Result, RoundRecord
 
-FORMAT = 1
+FORMAT = 2
 State = Literal["waiting", "running", "finished", "failed", "cancelled"]
 OPEN_STATES: tuple[State, ...] = ("waiting", "running")
 
@@ -50,9 +50,7 @@ class RunBook:
     def check_format(self) -> None:
         """Call once before other use."""
         (found,) = self.store.get("meta", ["format"])
-        if found is None:
-            self.store.write({("meta", "format"): str(FORMAT).encode()})
-        elif int(found) > FORMAT:
+        if found and int(found) > FORMAT:
             raise FedlarkError(
                 f"the store has format {int(found)} and this fedlark reads {FORMAT}: upgrade fedlark"
             )
@@ -68,6 +66,7 @@ class RunBook:
     def save(self, record: RunRecord, also: Writes | None = None) -> None:
         """Stores the record with whatever must agree with it. Checkpoints go once they can serve no more."""
         writes = {("runs", record.id): record.model_dump_json().encode(), **(also or {})}
+        writes["meta", "format"] = str(FORMAT).encode()  # Older records are upgraded as they are read.
         is_over = record.state in ("finished", "cancelled")
         self.store.write(writes, drop=[bucket(record.id, "work")] if is_over else ())
 

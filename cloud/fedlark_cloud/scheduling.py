@@ -13,7 +13,7 @@ from fedlark_cloud.workload import Workload
 from fedlark_core.errors import FedlarkError
 from fedlark_core.planning import Links, Placement, Plan, PlanRequest
 from fedlark_core.radio.csi import Csi
-from fedlark_core.seeds import generator_for
+from fedlark_core.seeds import seed_for
 from fedlark_core.tasks.basic import ChannelReport, ReportChannel
 
 BASE_DEADLINE_S = 20.0
@@ -61,11 +61,12 @@ def schedule(account: Account, stage: str, workload: Workload, clock: Clock) -> 
     clock.budget_s = clock.budget_s or (deadline_s or BASE_DEADLINE_S) * workload.deadline_share
     for _ in range(_MAX_IDLE_WAITS):
         reports = _read_channels(account, stage, workload, clock)
-        nodes, links = _participants(account, stage, workload, clock, reports)
+        nodes, links = _participants(account, workload, clock, reports)
         if nodes:
             started_s = time.perf_counter()
             plan = _plan(account, workload, clock, nodes, links, reports)
             if plan.served.any():
+                plan = workload.amend(nodes, links, plan) if workload.amend else plan
                 return Schedule(nodes, links, plan, reports, time.perf_counter() - started_s)
         clock.elapsed_s += _IDLE_SHARE * clock.budget_s
         workload = replace(workload, stops_moving=False)  # or an outage would never end
@@ -84,14 +85,15 @@ def _read_channels(account: Account, stage: str, workload: Workload, clock: Cloc
 
 
 def _participants(
-    account: Account, stage: str, workload: Workload, clock: Clock, reports: Answers[ChannelReport]
+    account: Account, workload: Workload, clock: Clock, reports: Answers[ChannelReport]
 ) -> tuple[list[str], Links]:
     config = account.session.config
     nodes = sorted(reports.good)
     if workload.participation < 1:
         count = min(len(nodes), max(1, round(workload.participation * len(workload.step_rows))))
-        drawn = generator_for(config.seed, stage, clock.rounds_done, "participants").permutation(len(nodes))
-        nodes = [nodes[index] for index in sorted(drawn[:count])]
+        # Keyed by round and node alone, so that every method meets the same draw, whoever is away.
+        by_luck = sorted(nodes, key=lambda node: seed_for(config.seed, "draw", clock.rounds_done, node))
+        nodes = sorted(by_luck[:count])
     sizes = workload.upload_bytes
     bits = [8 * sizes[node] for node in nodes] if isinstance(sizes, Mapping) else 8 * sizes
     cycles_per_row = (workload.planning or config.planning).cycles_per_row

@@ -60,13 +60,15 @@ class Session:
     """The nodes that take part, in node order."""
     _published_at_s: float = 0.0
 
-    @property
-    def config(self) -> RunConfig:
-        return self.record.config
+    config: RunConfig = field(init=False)
+    """The run's settings, with those that the edges' operators gave for their data."""
+
+    def __post_init__(self) -> None:
+        self.config = self.record.config
 
     @cached_property
     def config_json(self) -> str:
-        return self.config.model_dump_json()
+        return self.record.config.model_dump_json()
 
     def check(self) -> None:
         if self.stop.is_set():

@@ -4,25 +4,31 @@ import hashlib
 import platform
 from importlib.metadata import version
 from statistics import fmean
+from typing import Any
 
 from fedlark_cloud.account import Account
 from fedlark_cloud.job import Outcome
 from fedlark_cloud.session import Session
 from fedlark_core.config.privacy import LEVELS
 from fedlark_core.errors import FedlarkError
-from fedlark_core.results import DataSummary, MethodResult, Result
+from fedlark_core.results import DataSummary, MethodResult, Result, Score
 
-_PACKAGES = ("fedlark", "torch", "numpy", "pandas", "scipy", "imbalanced-learn", "opacus")
+_PACKAGES = ("fedlark", "torch", "numpy", "pandas", "scipy", "imbalanced-learn")
 _MODELLED = (
     "Energy and time are modelled from the plan, the channel and the work done; they are not measured."
 )
+_UPLOADS_ONLY = (
+    'An epsilon for "uploads only" covers the updates or rows that its own method uploaded. It does not '
+    "cover the exact scores and statistics, the models that stay on the nodes, or other methods."
+)
+_COMPARED = "Methods are compared on"
 
 
 def empty_result(session: Session, skipped: dict[str, str]) -> Result:
     roster = session.roster
     digests = [f"{node}:{summary.digest}" for node, summary in session.summaries.items() if summary.digest]
     digest = hashlib.sha256("\n".join(digests).encode()).hexdigest() if digests else None
-    notes = [_MODELLED]
+    notes = [_MODELLED, *roster.findings]
     if roster.simulated:
         notes.append("The data are simulated.")
     if dropped := sum(summary.dropped_rows for summary in session.summaries.values()):
@@ -43,28 +49,59 @@ def empty_result(session: Session, skipped: dict[str, str]) -> Result:
 
 
 def with_method(result: Result, account: Account, outcome: Outcome) -> Result:
-    config = result.config
     added = _method_result(account, outcome)
     methods = {**result.methods, account.method: added}
-    share = max(result.share, *(tally.level for tally in account.tallies.values()), key=LEVELS.index)
-    notes = [*result.notes, *outcome.notes]
+    tallies = account.tallies.values()
+    share = max(result.share, *(tally.level for tally in tallies), key=LEVELS.index)
+    notes = [note for note in result.notes if not note.startswith(_COMPARED)]
+    notes += [*(note for tally in tallies for note in tally.notes), *outcome.notes]
     if added.missed_deadline:
         notes.append(
             f"{account.method} took {added.time_s:.4g} s and missed its deadline of {added.deadline_s:.4g} s."
         )
-    if any(method.epsilon is not None for method in methods.values()):
+    if added.epsilon is not None:
         notes.append(
-            f"An epsilon is the most that any node spent, for one row, at delta {config.privacy.delta:g}."
+            f"An epsilon is the most that any node spent, for one changed row, at delta {added.delta:g}."
         )
-        if share != "private":
-            notes.append(
-                "An epsilon covers its own method: this run also sent non-private updates or statistics."
-            )
+        if added.epsilon_covers == "uploads only":
+            notes.append(_UPLOADS_ONLY)
         if account.session.record.simulated_dp:
             notes.append("The epsilons are simulated: the noise came from the seed, so it protects nothing.")
+    if added.noisy_scores:
+        notes.append("Scores marked ~ carry the noise that keeps the test rows private.")
+    # Nodes differ more than methods do, so means over different nodes could rank the worst method first.
+    common = [node for node in result.nodes if all(node in method.nodes for method in methods.values())]
+    if not common:
+        notes.append(f"{_COMPARED} no node: none has a score from them all, so the means cannot be ranked.")
+    elif len(common) < len(result.nodes):
+        notes.append(
+            f"{_COMPARED} the {len(common):,} of {len(result.nodes):,} nodes that all of them scored."
+        )
+    methods = {
+        name: method.model_copy(update=_means([method.nodes[node] for node in common or method.nodes]))
+        for name, method in methods.items()
+    }
+    compared = None if len(common) == len(result.nodes) else tuple(common)
     return result.model_copy(
-        update={"methods": methods, "share": share, "notes": tuple(dict.fromkeys(notes))}
+        update={
+            "methods": methods,
+            "compared_nodes": compared,
+            "share": share,
+            "notes": tuple(dict.fromkeys(notes)),
+        }
     )
+
+
+def _means(scores: list[Score]) -> dict[str, Any]:
+    rows = [max(score.test_rows, 1) for score in scores]
+    balanced = [score.balanced_accuracy for score in scores if score.balanced_accuracy is not None]
+    losses = [score.log_loss for score in scores if score.log_loss is not None]
+    return {
+        "edge_accuracy": fmean(score.accuracy for score in scores),
+        "frame_accuracy": fmean([score.accuracy for score in scores], rows),
+        "balanced_accuracy": fmean(balanced) if balanced else None,
+        "log_loss": fmean(losses) if losses else None,
+    }
 
 
 def _method_result(account: Account, outcome: Outcome) -> MethodResult:
@@ -84,17 +121,14 @@ def _method_result(account: Account, outcome: Outcome) -> MethodResult:
         node: score.model_copy(update={"epsilon": epsilons.get(node)})
         for node, score in outcome.scores.items()
     }
-    rows = [max(score.test_rows, 1) for score in scores.values()]
-    balanced = [score.balanced_accuracy for score in scores.values() if score.balanced_accuracy is not None]
-    losses = [score.log_loss for score in scores.values() if score.log_loss is not None]
     deadline_s = config.deadline_s or sum(tally.budget_s for tally in tallies)
+    noisy = [score.noisy for score in scores.values()]
     return MethodResult(
-        edge_accuracy=fmean(score.accuracy for score in scores.values()),
-        frame_accuracy=fmean([score.accuracy for score in scores.values()], rows),
-        balanced_accuracy=fmean(balanced) if balanced else None,
-        log_loss=fmean(losses) if losses else None,
+        **_means(list(scores.values())),
         nodes=scores,
+        noisy_scores=any(noisy),
         epsilon=max(epsilons.values(), default=None),
+        epsilon_covers=("all sent" if all(noisy) else "uploads only") if epsilons else None,
         delta=config.privacy.delta if epsilons else None,
         energy_j=sum(tally.energy_j for tally in tallies),
         time_s=account.time_s,

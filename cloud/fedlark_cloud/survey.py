@@ -8,30 +8,26 @@ from typing import Any, get_args
 import numpy as np
 
 from fedlark_cloud import checkpoints
-from fedlark_cloud.asking import Answer, Answers, F, Question
-from fedlark_cloud.histogram import CERTAIN, FIXED_EDGES, Histogram
+from fedlark_cloud.asking import Answer, Answers, F, NoFacts, Question
+from fedlark_cloud.columns import Columns, agree_on_columns
+from fedlark_cloud.histogram import CERTAIN, FIXED_EDGES, Histogram, without_lone_extremes
 from fedlark_cloud.job import Job
 from fedlark_core.arrays import Floats
 from fedlark_core.config.data import MAX_CATEGORIES, MAX_CLASSES
-from fedlark_core.encoding import Encoding, bounded_encoding, commonest
+from fedlark_core.encoding import Encoding, bounded_encoding
 from fedlark_core.errors import FedlarkError, RefusedError
 from fedlark_core.messages import Problem
 from fedlark_core.rows import BINARY_CLASSES
-from fedlark_core.tasks.survey import (
-    PUBLIC_CLASSES,
-    Counted,
-    CountNames,
-    CountValues,
-    Header,
-    Names,
-    ReadHeader,
-)
+from fedlark_core.tasks.private import CheckBudget
+from fedlark_core.tasks.survey import PUBLIC_CLASSES, Counted, CountNames, CountValues, Names
 
 # Shares of a private survey's budget: for the names, and for each of the three passes over the values.
 _NAMES_SHARE = 0.16
 _VALUES_SHARE = 0.28
 _REFINEMENTS = 2
 _QUANTILES = np.linspace(0, 1, 129)
+_MOST_WEIGHT = 2
+"""No node's counts weigh more than this many times those of the median node."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +44,7 @@ def survey(job: Job, private: bool) -> Encoding:
 
 def findings(job: Job, private: bool) -> Findings:
     def work(inner: Job) -> bytes:
-        found = _Survey(inner, private, _common_header(inner)).run()
+        found = _Survey(inner, private, agree_on_columns(inner)).run()
         return checkpoints.pack(found.encoding, {"quantiles": found.quantiles})
 
     encoding, tensors = checkpoints.unpack(
@@ -57,121 +53,168 @@ def findings(job: Job, private: bool) -> Findings:
     return Findings(encoding, tensors["quantiles"])
 
 
-def _common_header(job: Job) -> Header:
-    """The columns that most nodes have. One is text if at least half of those nodes say so."""
-    headers = list(job.ask(Question(ReadHeader(), Header), "reading columns").facts().values())
-    ((columns, bounds), count), *_ = Counter(
-        (tuple(sorted(h.columns)), h.bounds) for h in headers
-    ).most_common(1)
-    agreeing = [header for header in headers if tuple(sorted(header.columns)) == columns]
-    votes = Counter(name for header in agreeing for name in header.text)
-    text = tuple(name for name in columns if 2 * votes[name] >= count)
-    text_label = 2 * sum(header.text_label for header in agreeing) >= count
-    ordered = agreeing[0].columns if bounds else columns
-    return Header(columns=ordered, text=text, text_label=text_label, bounds=bounds)
+def check_budgets(job: Job, name: str, task: CheckBudget) -> None:
+    """Before anything is spent, leaves out the nodes whose cap would stop the method halfway."""
+
+    def work(inner: Job) -> bytes:
+        answers = inner.ask(Question(task, NoFacts), "checking privacy budgets")
+        inner.exclude({node: answers.left_out[node][1] for node in answers.having("refused")})
+        return b""
+
+    job.once(f"budget/{name}", work)
 
 
 @dataclass(frozen=True)
 class _Survey:
     job: Job
     private: bool
-    header: Header
-
-    @property
-    def numeric(self) -> tuple[str, ...]:
-        return tuple(name for name in self.header.columns if name not in self.header.text)
+    columns: Columns
 
     def run(self) -> Findings:
-        config, bounds = self.job.config, self.header.bounds
+        config, numeric, bounds = self.job.config, self.columns.numeric, self.columns.bounds
         classes, categories = self._names()
         if bounds:
-            quantiles = np.tile(np.linspace(*bounds, len(_QUANTILES)), (len(self.numeric), 1))
-            return Findings(bounded_encoding(self.numeric, bounds, classes), quantiles)
+            quantiles = np.tile(np.linspace(*bounds, len(_QUANTILES)), (len(numeric), 1))
+            return Findings(bounded_encoding(numeric, bounds, classes), quantiles)
         declared = config.data.bounds if self.private else {}
-        histograms, flagged = self._histograms(tuple(name for name in self.numeric if name not in declared))
-        histograms |= {name: Histogram.even(*declared[name]) for name in self.numeric if name in declared}
-        scales = {name: histograms[name].scale(config.scaling) for name in self.numeric}
-        encoding = Encoding(
-            scaling=config.scaling, numeric=scales, flagged=flagged, categories=categories, classes=classes
+        histograms, flagged = self._histograms(tuple(name for name in numeric if name not in declared))
+        histograms |= {name: Histogram.even(*declared[name]) for name in numeric if name in declared}
+        quantiles = np.reshape(
+            [histograms[name].quantiles(_QUANTILES) for name in numeric], (-1, len(_QUANTILES))
         )
-        quantiles = np.array([histograms[name].quantiles(_QUANTILES) for name in self.numeric])
-        return Findings(encoding, quantiles.reshape(-1, len(_QUANTILES)))
+        encoding = Encoding(
+            scaling=config.scaling,
+            numeric={name: histograms[name].scale(config.scaling) for name in numeric},
+            flagged=tuple(name for name in numeric if name in flagged or name in self.columns.optional),
+            categories=categories,
+            classes=classes,
+            optional=self.columns.optional,
+            units=self.columns.units,
+            ranges={name: (own[0], own[-1]) for name, own in zip(numeric, quantiles.tolist(), strict=True)},
+        )
+        return Findings(encoding, quantiles)
 
     def _pass(self, columns: tuple[str, ...], budget_share: float) -> dict[str, Any]:
         share = budget_share if self.private else None
-        return {"numeric": self.numeric, "text": self.header.text, "columns": columns, "budget_share": share}
+        return {"columns": columns, "units": self.columns.units, "budget_share": share}
 
     def _names(self) -> tuple[tuple[str, ...], dict[str, tuple[str, ...]]]:
         """The classes, and each text column's categories."""
         data = self.job.config.data
         classes = BINARY_CLASSES if data.error_value is not None else data.classes
         categories = dict(data.categories)
-        undeclared = tuple(name for name in self.header.text if name not in categories)
+        undeclared = tuple(name for name in self.columns.text if name not in categories)
         if undeclared or not classes:
             question = Question(CountNames(**self._pass(undeclared, _NAMES_SHARE)), Names)
             answers = answered(self.job.ask(question, "counting categories"), "the survey")
             classes = classes or self._classes(answers)
             for name in undeclared:
-                counts = _summed([answer.facts.categories.get(name, {}) for answer in answers])
-                categories[name] = commonest(counts, MAX_CATEGORIES)
-        return classes, {name: categories[name] for name in self.header.text}
+                by_node = {answer.node: answer.facts.categories.get(name, {}) for answer in answers}
+                categories[name] = self._union(by_node, MAX_CATEGORIES, f"values in the column {name!r}")
+        return classes, {name: categories[name] for name in self.columns.text}
 
     def _classes(self, answers: Answers[Names]) -> tuple[str, ...]:
-        noise = _noise_of_sum(answers)
-        counts = _summed([answer.facts.classes for answer in answers])
-        found = {
-            name: n for name, n in counts.items() if name not in PUBLIC_CLASSES or n > (CERTAIN - 1) * noise
+        noise = _usual_noise(answers)
+        shown = {
+            answer.node: {name: n for name, n in answer.facts.classes.items() if n > CERTAIN * noise}
+            for answer in answers
         }
-        rows = sum(self.job.nodes[answer.node].train_rows for answer in answers)
-        binary_rows = sum(counts.get(name, 0) for name in BINARY_CLASSES)
-        may_be_binary = not self.header.text_label and binary_rows > rows / 2 - CERTAIN * noise
+        odd = [node for node, names in shown.items() if not set(names) <= set(BINARY_CLASSES)]
+        if len(odd) == 1 and sum(set(names) == set(BINARY_CLASSES) for names in shown.values()) >= 2:
+            stray = min(set(shown[odd[0]]) - set(BINARY_CLASSES))
+            cause = f"its label holds {stray!r}, and every other node's only 0 and 1"
+            self.job.exclude({odd[0]: f"{cause}: correct it, or list the classes in data.classes"})
+        by_node = {answer.node: answer.facts.classes for answer in answers if answer.node in self.job.nodes}
+        counts = Counter[str]()
+        for own in by_node.values():
+            counts.update(own)
+        noise *= np.sqrt(len(by_node))
+        phantoms = {name for name in PUBLIC_CLASSES if counts[name] <= (CERTAIN - 1) * noise}
+        named = {node: {name: 1.0 for name in own if name not in phantoms} for node, own in by_node.items()}
+        found = self._union(named, MAX_CLASSES, "classes")
+        rows = sum(self.job.nodes[node].train_rows for node in by_node if node in self.job.nodes)
+        binary_rows = sum(counts[name] for name in BINARY_CLASSES)
+        may_be_binary = not self.columns.text_label and binary_rows > rows / 2 - CERTAIN * noise
         if may_be_binary and set(found) <= set(BINARY_CLASSES):
             return BINARY_CLASSES
         if len(found) > 1:
-            return commonest(found, MAX_CLASSES)
+            return found
         if self.private:
             raise RefusedError("too few rows to name two classes privately: declare data.classes")
         raise FedlarkError("all nodes' training rows have the same label, so there is nothing to learn")
 
-    def _histograms(self, columns: tuple[str, ...]) -> tuple[dict[str, Histogram], tuple[str, ...]]:
+    def _union(self, by_node: Mapping[str, Mapping[str, float]], limit: int, what: str) -> tuple[str, ...]:
+        """All nodes' names. Past the limit, one node that brings most of them is left out."""
+        holders = Counter(name for names in by_node.values() for name in names)
+        if len(holders) > limit:
+            own = {node: {name for name in names if holders[name] == 1} for node, names in by_node.items()}
+            widest = max(own, key=lambda node: len(own[node]))
+            if len(by_node) < 3 or len(own[widest]) < max(len(holders) - limit, len(holders) / 2):
+                raise FedlarkError(
+                    f"the nodes have {len(holders):,} {what} in all, above the limit of {limit:,}"
+                )
+            self.job.exclude({widest: f"it has {len(own[widest]):,} {what} that no other node has"})
+            return tuple(sorted(set(holders) - own[widest]))
+        return tuple(sorted(holders))
+
+    def _histograms(self, columns: tuple[str, ...]) -> tuple[dict[str, Histogram], set[str]]:
         """Each column's distribution, and the columns in which cells are missing."""
         if not columns:
-            return {}, ()
-        counts, noise = self._count(columns, [FIXED_EDGES] * len(columns))
-        flagged = tuple(
-            name for name, column in zip(columns, counts, strict=True) if column[-1] > CERTAIN * noise
-        )
+            return {}, set()
+        answers = self._count(columns, [FIXED_EDGES] * len(columns))
+        nodes = [answer.node for answer in answers]
+        for index, name in enumerate(columns):
+            cells = [answer.tensors["counts"].reshape(len(columns), -1)[index, :-1] for answer in answers]
+            if (lone := without_lone_extremes(cells, _usual_noise(answers))) is not None:
+                self.job.note(
+                    f"On node {nodes[lone]!r} the column {name!r} is far larger than on any other, "
+                    "so it had no say in the scaling. Is it in another unit?"
+                )
+        counts, noise = self._summed(answers, [FIXED_EDGES] * len(columns))
+        flagged = {name for name, column in zip(columns, counts, strict=True) if column[-1] > CERTAIN * noise}
         histograms = [Histogram.first(column[:-1], noise) for column in counts]
         for _ in range(_REFINEMENTS):
             edges = [histogram.finer_edges() for histogram in histograms]
-            counts, noise = self._count(columns, edges)
+            counts, noise = self._summed(self._count(columns, edges), edges)
             histograms = [
                 histogram.refined(finer, column[:-1], noise)
                 for histogram, finer, column in zip(histograms, edges, counts, strict=True)
             ]
         return dict(zip(columns, histograms, strict=True)), flagged
 
-    def _count(self, columns: tuple[str, ...], edges: list[Floats]) -> tuple[list[Floats], float]:
-        """Each column's counts over all nodes, its missing cells last, and the deviation of their noise."""
+    def _count(self, columns: tuple[str, ...], edges: list[Floats]) -> Answers[Counted]:
+        """Each node's counts of each column, its missing cells last. One that miscounts is left out."""
         lengths = np.array([len(column) for column in edges])
-
-        def check(answer: Answer[Counted]) -> None:
-            most = self.job.nodes[answer.node].train_rows + 10 * answer.facts.noise
-            if np.abs(answer.tensors["counts"]).max() > most:
-                raise FedlarkError("it counted more rows than it has")
-
         question = Question(
             CountValues(**self._pass(columns, _VALUES_SHARE)),
             Counted,
             tensors={"edges": np.concatenate(edges), "lengths": lengths},
             layout={"counts": (np.dtype(np.float32), (int(lengths.sum()),))},
-            check=check,
         )
         answers = answered(self.job.ask(question, "surveying columns"), "the survey")
-        total = np.zeros(lengths.sum())
-        for answer in answers:
-            total += answer.tensors["counts"]
-        return np.split(total, np.cumsum(lengths)[:-1]), _noise_of_sum(answers)
+        slack = 10 * _usual_noise(answers)
+
+        def miscounts(answer: Answer[Counted]) -> bool:
+            beyond_noise = np.maximum(np.abs(answer.tensors["counts"], dtype=np.float64) - slack / 2, 0)
+            totals = np.add.reduceat(beyond_noise, np.cumsum(lengths) - lengths)
+            return bool(totals.max() > self.job.nodes[answer.node].train_rows * (1 + 1e-6) + slack)
+
+        wrong = [answer.node for answer in answers if miscounts(answer)]
+        self.job.exclude(dict.fromkeys(wrong, "it counted more rows than it has"))
+        for node in wrong:
+            del answers.good[node]
+            answers.left_out[node] = "rejected", "it counted more rows than it has"
+        return answered(answers, "the survey")
+
+    def _summed(self, answers: Answers[Counted], edges: list[Floats]) -> tuple[list[Floats], float]:
+        """Each column's counts over all nodes, and the deviation of their noise."""
+        rows = np.array([self.job.nodes[answer.node].train_rows for answer in answers])
+        weights = np.minimum(_MOST_WEIGHT * np.median(rows) / rows, 1)
+        total = sum(
+            weight * answer.tensors["counts"] for weight, answer in zip(weights, answers, strict=True)
+        )
+        ends = np.cumsum([len(column) for column in edges])
+        return np.split(total, ends[:-1]), _usual_noise(answers) * float(np.linalg.norm(weights))
 
 
 def answered(answers: Answers[F], what: str) -> Answers[F]:
@@ -182,14 +225,6 @@ def answered(answers: Answers[F], what: str) -> Answers[F]:
     return answers
 
 
-def _summed(parts: list[Mapping[str, float]]) -> dict[str, float]:
-    total: dict[str, float] = {}
-    for part in parts:
-        for name, count in part.items():
-            total[name] = total.get(name, 0) + count
-    return total
-
-
-def _noise_of_sum(answers: Answers[Any]) -> float:
+def _usual_noise(answers: Answers[Any]) -> float:
     """All nodes add the same noise; the median keeps a faulty one from claiming more."""
-    return float(np.median([answer.facts.noise for answer in answers]) * np.sqrt(len(answers)))
+    return float(np.median([answer.facts.noise for answer in answers]))

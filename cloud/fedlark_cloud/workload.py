@@ -1,17 +1,18 @@
 """What a stage of rounds asks of each node, as far as the optimizer needs to know."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedlark_cloud.session import Session
+from fedlark_cloud.account import Account
 from fedlark_core import codec
 from fedlark_core.arrays import Tensors
 from fedlark_core.compression import Quantizer
 from fedlark_core.config.model import Recipe
 from fedlark_core.config.radio import PlanningConfig, RadioConfig
+from fedlark_core.planning import Links, Plan
 from fedlark_core.trained_model import TrainedModel
 
 SCORE_BYTES = 160
@@ -43,14 +44,16 @@ class Workload:
     """Let the optimizer divide the nodes' bands among them by need."""
     uav_speed_m_s: float = 0
     """Above 0, the optimizer moves the UAV between rounds."""
+    amend: Callable[[list[str], Links, Plan], Plan] | None = None
+    """Changes the optimizer's plan for these nodes, before it is sent and charged."""
 
 
-def federated(session: Session, recipe: Recipe, upload_bytes: int) -> Workload:
+def federated(account: Account, recipe: Recipe, upload_bytes: int) -> Workload:
     """Rounds of training under the run's `rounds`, `local_epochs` and `participation`."""
-    config = session.config
+    config = account.session.config
     epochs = config.local_epochs
-    steps = None if epochs is None else {node: epochs * n for node, n in epoch_steps(session, recipe).items()}
-    rows = step_rows(session, recipe)
+    steps = None if epochs is None else {node: epochs * n for node, n in epoch_steps(account, recipe).items()}
+    rows = step_rows(account, recipe)
     return Workload(
         upload_bytes, rows, config.rounds, steps, config.participation, update_bits=config.update_bits
     )
@@ -70,23 +73,23 @@ def quantizer_for(model: TrainedModel, bits: float) -> Quantizer:
     return Quantizer(len(model.weights), model.blueprint.architecture.parameter_count, bits)
 
 
-def alone(session: Session, deadline_share: float = 1.0) -> Workload:
+def alone(account: Account, deadline_share: float = 1.0) -> Workload:
     """One round in which each node trains by itself, within the `alone` limits, and sends its score."""
-    limits = session.config.alone
+    limits = account.session.config.alone
     steps = {
         node: min(limits.max_epochs * n, limits.max_steps or limits.max_epochs * n)
-        for node, n in epoch_steps(session, limits.recipe).items()
+        for node, n in epoch_steps(account, limits.recipe).items()
     }
-    return Workload(SCORE_BYTES, step_rows(session, limits.recipe), 1, steps, deadline_share=deadline_share)
+    return Workload(SCORE_BYTES, step_rows(account, limits.recipe), 1, steps, deadline_share=deadline_share)
 
 
-def step_rows(session: Session, recipe: Recipe) -> dict[str, float]:
+def step_rows(account: Account, recipe: Recipe) -> dict[str, float]:
     return {
         node: min(summary.train_rows, recipe.batch_rows or summary.train_rows)
-        for node, summary in session.summaries.items()
+        for node, summary in account.nodes.items()
     }
 
 
-def epoch_steps(session: Session, recipe: Recipe) -> dict[str, int]:
-    rows = step_rows(session, recipe)
-    return {node: math.ceil(summary.train_rows / rows[node]) for node, summary in session.summaries.items()}
+def epoch_steps(account: Account, recipe: Recipe) -> dict[str, int]:
+    rows = step_rows(account, recipe)
+    return {node: math.ceil(summary.train_rows / rows[node]) for node, summary in account.nodes.items()}

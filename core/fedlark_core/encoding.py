@@ -68,7 +68,7 @@ class Encoding(Section):
     ramps: dict[str, tuple[Ramp, ...]] = Field(default_factory=dict)
     """Stretches of a numeric column that each get an input, so that a small model can bend sharply."""
     landmarks: dict[str, tuple[float, ...]] = Field(default_factory=dict)
-    """Exact values of a numeric column that each get a one-hot input."""
+    """Exact values of a numeric column that each get a one-hot input. Only models of format 1 have any."""
     categories: dict[str, tuple[str, ...]] = Field(default_factory=dict, max_length=MAX_COLUMNS)
     """Any other value of a text column sets none of its inputs."""
     classes: tuple[str, ...] = Field(min_length=1, max_length=MAX_CLASSES)

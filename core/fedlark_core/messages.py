@@ -1,7 +1,8 @@
 """What passes between the cloud and an agent. The fields are flat, so they map one to one onto the wire."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from fedlark_core.radio.csi import Setting
 
@@ -9,6 +10,8 @@ OWN_DATASET = "own"
 """The name of the dataset that an agent's operator gave it with `--data PATH`."""
 STUDY_DATASETS = {"frames": "simulated", "vehicles": "mnist"}
 """What a run uses when it names no dataset and no agent has its own."""
+OTHER_READING = "a run cannot change how an edge reads its own data"
+"""Starts an error that names only settings, so that the open status page may show it."""
 
 Problem = Literal["refused", "skipped", "failed", "missing", "rejected"]
 """Why a node has no answer.
@@ -26,6 +29,10 @@ class Announcement:
     nodes: tuple[str, ...]
     simulated: bool = False
     credit: str | None = None
+    stated: Mapping[str, Any] = field(default_factory=dict)
+    """The data settings that the agent's operator gave."""
+    findings: tuple[str, ...] = ()
+    """What about the data would spoil a run."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,14 +3,17 @@
 Energy and time are modelled from the plan, the channel and the work really done; they are not measured.
 """
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, model_validator
 
 from fedlark_core.config.privacy import Level
 from fedlark_core.config.run import RunConfig
 from fedlark_core.config.section import Section
 
+FORMAT = 2
+Coverage = Literal["all sent", "uploads only", "uploads only, understated"]
+"""What an epsilon covers. The last is for results of format 1."""
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=0, le=10**12)]
 
@@ -23,7 +26,9 @@ class Score(Section):
     balanced_accuracy: Fraction | None = None
     log_loss: float | None = Field(default=None, ge=0, le=1e6)
     epsilon: float | None = None
-    """What the node spent on this method."""
+    """What the node spent on this method. The method's `epsilon_covers` says on what."""
+    noisy: bool = False
+    """The accuracy is a DP release, with noise in it."""
 
 
 class NodeSummary(Section):
@@ -83,11 +88,14 @@ class RoundRecord(Section):
     metrics: dict[str, float] = {}
     """Such as `loss` and `accuracy`."""
     epsilon: dict[str, float] = {}
+    """What each node's uploads have cost it so far in the method."""
     dropped: dict[str, str] = {}
     """Nodes left out of the round, and why."""
 
 
 class MethodResult(Section):
+    """Accuracies and log loss are over the result's `compared_nodes`; `nodes` has every score."""
+
     edge_accuracy: float
     """The mean of the nodes' test accuracies."""
     frame_accuracy: float
@@ -96,7 +104,10 @@ class MethodResult(Section):
     log_loss: float | None = None
     nodes: dict[str, Score]
     epsilon: float | None = None
-    """The most that any node spent, for one row, at `delta`."""
+    """The most that any node spent, for one changed row, at `delta`."""
+    epsilon_covers: Coverage | None = None
+    """All that the nodes sent, or only their uploads: not the exact scores, nor the models that they keep."""
+    noisy_scores: bool = False
     delta: float | None = None
     energy_j: float
     time_s: float
@@ -124,7 +135,7 @@ class DataSummary(Section):
 
 
 class Result(Section):
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     run_id: str
     config: RunConfig
     data: DataSummary
@@ -135,7 +146,28 @@ class Result(Section):
     skipped: dict[str, str] = {}
     """Nodes that took no part at all, and why."""
     methods: dict[str, MethodResult]
+    compared_nodes: tuple[str, ...] | None = None
+    """The nodes that every method scored, if some nodes are not among them."""
     refused: dict[str, str] = {}
     """Methods that the edges would not run, and why."""
     notes: tuple[str, ...] = ()
     """What must be read beside the figures."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, stored: Any) -> Any:
+        if not (
+            isinstance(stored, dict) and stored.get("format") == 1 and isinstance(stored.get("methods"), dict)
+        ):
+            return stored
+        methods, notes = dict(stored["methods"]), list(stored.get("notes", ()))
+        for name, method in methods.items():
+            if isinstance(method, dict) and method.get("epsilon") is not None:
+                methods[name] = {**method, "epsilon_covers": "uploads only, understated"}
+                notes.append(_UNDERSTATED)
+        return {**stored, "format": FORMAT, "methods": methods, "notes": list(dict.fromkeys(notes))}
+
+
+_UNDERSTATED = (
+    "These epsilons were counted for an added row. For a changed row they are about twice as large."
+)

@@ -16,7 +16,8 @@ from fedlark_core.errors import FedlarkError
 if TYPE_CHECKING:
     from fedlark_core.models.architecture import Architecture
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 is the same, less some optional keys of the encoding."""
 
 
 class Blueprint(Section):
@@ -53,7 +54,7 @@ class TrainedModel:
         if tensors.keys() != {"weights", "description"}:
             raise FedlarkError("this safetensors file is not a fedlark model")
         description = json.loads(tensors["description"].tobytes())
-        if (found := description.pop("format")) != FORMAT:
+        if (found := description.pop("format")) not in range(1, FORMAT + 1):
             raise FedlarkError(
                 f"the model has format {found} and this fedlark reads {FORMAT}: upgrade fedlark"
             )

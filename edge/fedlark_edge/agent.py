@@ -1,8 +1,10 @@
 """The edge agent, apart from any transport: it holds nodes and answers orders for them."""
 
-from collections.abc import Collection, Iterator
+import logging
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from pathlib import Path
 
 import fedlark_edge.tasks  # noqa: F401  (registers the built-in handlers)
 from fedlark_core import codec
@@ -12,11 +14,15 @@ from fedlark_core.errors import FedlarkError, RefusedError
 from fedlark_core.messages import OWN_DATASET, STUDY_DATASETS, Announcement, Assignment, Order, Reply
 from fedlark_core.tasks import Task
 from fedlark_edge.catalog import Catalog
-from fedlark_edge.data.datasets import Dataset
+from fedlark_edge.data.datasets import Dataset, NodeRows
+from fedlark_edge.data.inspection import findings
 from fedlark_edge.options import EdgeOptions
+from fedlark_edge.privacy.sources import carry_ledgers
+from fedlark_edge.snapshots import load_snapshot, save_snapshot
 from fedlark_edge.state import NodeState
 from fedlark_edge.work import HANDLERS, Holding, Node, Work
 
+log = logging.getLogger(__name__)
 BATCH_NODES = 128
 """Nodes handled at once. It bounds memory, and lets replies flow while the rest still train."""
 
@@ -27,13 +33,27 @@ class _Opened:
     config: RunConfig
     dataset: Dataset
     nodes: frozenset[str]
+    is_blind: bool
+    has_snapshots: bool
+    inspected: dict[str, NodeRows] = field(default_factory=dict)
     holdings: dict[str, Holding] = field(default_factory=dict)
 
-    def hold(self, node: str) -> Holding:
+    def inspect(self, node: str) -> NodeRows:
+        self.inspected[node] = self.dataset.read(node, self.is_blind)
+        return self.inspected[node]
+
+    def hold(self, state: NodeState) -> Holding:
+        node, run_id = state.node, self.key[0]
         if node not in self.nodes:
             raise FedlarkError(f"this agent has no node {node!r}")
         if node not in self.holdings:
-            self.holdings[node] = Holding(self.dataset.read(node))
+            inspected = self.inspected.pop(node, None)
+            rows = load_snapshot(state, run_id) if self.has_snapshots else None
+            if rows is None:
+                rows = inspected or self.dataset.read(node, self.is_blind)
+                if self.has_snapshots:
+                    save_snapshot(state, run_id, rows)
+            self.holdings[node] = Holding(rows)
         return self.holdings[node]
 
 
@@ -45,12 +65,31 @@ class Agent:
         self.options = options
         self._opened: _Opened | None = None
 
-    def announce(self, config: RunConfig, dataset: str | None) -> Announcement:
+    def announce(self, config: RunConfig, dataset: str | None, allowed: Collection[str] = ()) -> Announcement:
         """The nodes that this agent can read, in the named dataset or else in the one that suits the run."""
         fallback = OWN_DATASET if self.catalog.suits(config) else STUDY_DATASETS[config.study]
         name = dataset or config.data.source or fallback
-        opened = self._open("", name, config.model_dump_json()).dataset
-        return Announcement(name, tuple(opened.nodes), opened.simulated, opened.credit)
+        opened = self._open("", name, config.model_dump_json())
+        found = opened.dataset
+        nodes = tuple(node for node in found.nodes if not allowed or node in allowed)
+        if not nodes and name in self.catalog.own:
+            raise FedlarkError(
+                f"the credential names {min(allowed)!r}, but the data has nodes such as {found.nodes[0]!r}"
+            )
+        warnings = self._findings(opened, nodes) if name in self.catalog.own else ()
+        return Announcement(name, nodes, found.simulated, found.credit, self.catalog.stated(name), warnings)
+
+    def _findings(self, opened: _Opened, nodes: Sequence[str]) -> tuple[str, ...]:
+        """What `fedlark data check` would say. At level `private` only the edge's own log gets it."""
+        try:
+            found = (*opened.dataset.notes, *findings(opened.inspect, nodes))
+        except FedlarkError:  # The node that cannot be read will say so itself.
+            return ()
+        if self.options.share != "private":
+            return found
+        for finding in found:
+            log.warning("%s", finding)
+        return ()
 
     def handle(self, order: Order) -> Iterator[Reply]:
         """One reply for each assignment. Only a fault in the code itself is raised."""
@@ -67,6 +106,7 @@ class Agent:
     def retain(self, nodes: Collection[str]) -> None:
         """Frees the rows of all other nodes, whose leases have moved."""
         if self._opened:
+            self._opened.inspected.clear()
             self._opened.holdings = {
                 node: held for node, held in self._opened.holdings.items() if node in nodes
             }
@@ -95,7 +135,7 @@ class Agent:
         if setting and options.on_setting:
             options.on_setting(assignment.node, setting)
         state = NodeState(options.state_dir, order.dataset, assignment.node, assignment.fence, options.cap)
-        hold = partial(opened.hold, assignment.node)
+        hold = partial(opened.hold, state)
         return Node(
             assignment.node, state, setting.steps if setting else 0, codec.decode(assignment.payload), hold
         )
@@ -109,7 +149,15 @@ class Agent:
             self._opened = None
             config = RunConfig.model_validate_json(config_json)
             dataset = self.catalog.open(name, config)
-            self._opened = _Opened(key, config, dataset, frozenset(dataset.nodes))
+            source, options = self.catalog.own.get(name), self.options
+            is_private = options.share == "private"
+            if is_private and source is not None and dataset.is_dealt_by_label:
+                raise RefusedError("a deal by label shows exact label counts, so it needs level 'updates'")
+            if isinstance(source, Path):
+                rule = self.catalog.division(config) if dataset.is_dealt else dataset.config.node
+                carry_ledgers(options.state_dir, source, name, rule, dataset.nodes)
+            has_snapshots = options.snapshots and isinstance(source, Path)
+            self._opened = _Opened(key, config, dataset, frozenset(dataset.nodes), is_private, has_snapshots)
         return self._opened
 
 

@@ -1,30 +1,98 @@
-"""The datasets that an agent can serve, by name. A run's config only ever picks one of these names."""
+"""The datasets that an agent can serve, and whose settings say how each is read."""
 
+import difflib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from fedlark_core.config.data import READING_KEYS, DataConfig
 from fedlark_core.config.run import RunConfig
-from fedlark_core.errors import FedlarkError
-from fedlark_core.messages import OWN_DATASET
+from fedlark_core.errors import FedlarkError, RefusedError
+from fedlark_core.messages import OTHER_READING, OWN_DATASET
 from fedlark_edge.data.datasets import BUILT_IN, Dataset, Source, open_dataset
 from fedlark_edge.data.images import image_files
+from fedlark_edge.data.tables import Table
 from fedlark_edge.data.vehicles import open_vehicles
 
 
 class Catalog:
-    def __init__(self, own: Mapping[str, Source] | None = None) -> None:
-        """`own` holds the operator's datasets. The one named OWN_DATASET serves runs that name none."""
-        self._sources: dict[str, Source] = {**{name: name for name in BUILT_IN}, **(own or {})}
+    def __init__(self, own: Mapping[str, Source] | None = None, fixed: RunConfig | None = None) -> None:
+        """`own` holds the operator's datasets. The one named OWN_DATASET serves runs that name none.
+
+        They are read by the data settings and seed of `fixed`, whatever a run says. It is None only where
+        the operator is the one who starts the run.
+        """
+        self.own = dict(own or {})
+        self._fixed = fixed
 
     def suits(self, config: RunConfig) -> bool:
         """Whether the operator's own data is what a run that names no dataset should use."""
-        own = self._sources.get(OWN_DATASET)
+        own = self.own.get(OWN_DATASET)
         if config.study == "vehicles":
             return isinstance(own, Path) and bool(image_files(own))
         return own is not None
 
     def open(self, name: str, config: RunConfig) -> Dataset:
-        if name not in self._sources:
-            raise FedlarkError(f"no dataset is named {name!r}: this agent has {', '.join(self._sources)}")
+        if name not in self.own and name not in BUILT_IN:
+            known = ", ".join([*BUILT_IN, *self.own])
+            raise FedlarkError(f"no dataset is named {name!r}: this agent has {known}")
         opener = open_vehicles if config.study == "vehicles" else open_dataset
-        return opener(self._sources[name], config.data, config.seed)
+        if name not in self.own or self._fixed is None:
+            return _all_applied(opener(self.own.get(name, name), config.data, config.seed), config.data)
+        _refuse_other_reading(config.data, self._fixed.data)
+        dataset = _all_applied(opener(self.own[name], self._fixed.data, self._fixed.seed), self._fixed.data)
+        return replace(dataset, load=lambda node: _narrowed(dataset.load(node), config.data))
+
+    def stated(self, name: str) -> dict[str, Any]:
+        """The data settings that the operator gave. They owe nothing to the rows, so the cloud may know."""
+        if name not in self.own or self._fixed is None:
+            return {}
+        return self._fixed.data.model_dump(mode="json", exclude_defaults=True, exclude={"source"})
+
+    def division(self, config: RunConfig) -> str:
+        """The settings that decide which node holds which row."""
+        config = self._fixed or config
+        data = config.data
+        dealing = config.study, data.partition, data.nodes, data.classes_per_node, data.dirichlet_alpha
+        return repr((data.node, *dealing, config.seed))
+
+
+def _all_applied(dataset: Dataset, data: DataConfig) -> Dataset:
+    """A setting that this dataset passes over would be recorded as if it had shaped the result."""
+    for key in data.model_dump(exclude_defaults=True):
+        if cause := dataset.ignores(key):
+            raise RefusedError(f"data.{key} does not apply: {cause}")
+    return dataset
+
+
+def _refuse_other_reading(asked: DataConfig, fixed: DataConfig) -> None:
+    default = DataConfig()
+    for key in READING_KEYS:
+        if getattr(asked, key) not in (getattr(default, key), getattr(fixed, key)):
+            raise RefusedError(
+                f"{OTHER_READING}: give data.{key} to the edge, with `fedlark edge --set` or FEDLARK_SET"
+            )
+
+
+def _narrowed(table: Table, asked: DataConfig) -> Table:
+    """A run may use fewer of the features that the operator offers."""
+    rows = table.rows
+    for name in set(asked.features or ()) - set(rows.columns) if rows.columns else ():
+        raise RefusedError(f"data.features names {name!r}, which is not among the features of this edge")
+    for name in set(asked.ignore) - {*rows.columns, *DataConfig().ignore}:
+        for close in difflib.get_close_matches(name, set(rows.columns) - set(asked.ignore), 1, 0.75):
+            raise RefusedError(f"data.ignore names {name!r}, which is no feature: did you mean {close!r}?")
+    kept = asked.features or tuple(name for name in rows.columns if name not in asked.ignore)
+    if kept == rows.columns or not rows.columns:
+        return table
+    if not kept:
+        raise RefusedError("data.ignore leaves no feature")
+    narrowed = replace(
+        rows,
+        values=rows.values[:, [rows.columns.index(name) for name in kept]],
+        columns=kept,
+        categories={name: known for name, known in rows.categories.items() if name in kept},
+        units={name: unit for name, unit in rows.units.items() if name in kept},
+    )
+    return table._replace(rows=narrowed)

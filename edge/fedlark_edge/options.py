@@ -24,6 +24,8 @@ class EdgeOptions:
     on_setting: DeviceHook | None = None
     keep_global_models: bool = True
     """Keep each method's final global model in the node's state, so that the node can predict with it."""
+    snapshots: bool = True
+    """Copy the operator's rows to the state folder for each run, for an agent that takes over or restarts."""
     simulated_dp: bool = False
     """Derive DP keys from the run's seed. This voids the guarantee, so only in-process runs offer it."""
     device: str = "cpu"

@@ -6,19 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from fedlark_core.arrays import Bools, Floats, Ints
+from fedlark_core.arrays import Floats, Ints
 from fedlark_core.probabilities import softmax
 from fedlark_core.results import Score
 from fedlark_core.rows import Rows
 from fedlark_core.trained_model import TrainedModel
 from fedlark_edge.predict.kept import model_key
-from fedlark_edge.privacy.accountant import gaussian
 from fedlark_edge.privacy.counts import noisy
 from fedlark_edge.work import Node, SkipError, Work
 
 _LEAST_PROBABILITY = 1e-7
-_SCORE_NOISE_ROWS = 10.0
-"""The deviation of the noise on the count of correct rows at level `private`: an epsilon of 0.38."""
 
 
 def predict(model: TrainedModel, rows: Rows) -> Floats:
@@ -33,14 +30,12 @@ def log_loss(probabilities: Floats, labels: Ints) -> float:
     return float(-np.log(np.maximum(of_truth, _LEAST_PROBABILITY)).mean())
 
 
-def score(work: Work[Any], node: Node, probabilities: Floats, classes: Sequence[str]) -> Score:
+def score(node: Node, probabilities: Floats, classes: Sequence[str]) -> Score:
     """Of predictions for the node's test rows, whose columns are `classes`."""
     test = node.rows.test
     position = {name: i for i, name in enumerate(classes)}
     labels = np.array([position.get(name, -1) for name in test.classes], np.int64)[test.labels]
     correct = probabilities.argmax(axis=1) == labels
-    if work.is_private:
-        return _private_score(work, node, correct)
     present = np.bincount(test.labels)
     recalls = np.bincount(test.labels, weights=correct)[present > 0] / present[present > 0]
     return Score(
@@ -51,18 +46,26 @@ def score(work: Work[Any], node: Node, probabilities: Floats, classes: Sequence[
     )
 
 
-def _private_score(work: Work[Any], node: Node, correct: Bools) -> Score:
-    """A DP release, if the model owes nothing to the node's rows but through other such releases."""
-    order = work.order
-    (count,) = noisy(np.array([correct.sum()]), _SCORE_NOISE_ROWS, work.secure_stream(node, "score"))
-    made = Score(accuracy=float(np.clip(count / len(correct), 0, 1)), test_rows=len(correct))
-    series, model = f"{order.run_id}/{order.stage}/score", hashlib.sha256(order.payload).hexdigest()
-    sent = node.state.release(series, gaussian(_SCORE_NOISE_ROWS), made.model_dump_json().encode(), model)
-    return Score.model_validate_json(sent)
+def _private_score(work: Work[Any], node: Node, model: TrainedModel) -> Score:
+    """A DP release, if the model owes nothing to the node's rows but through other such releases.
+
+    Outputs that overflow are just wrong answers here, since a failure would betray the row.
+    """
+    encoding, test, allowance = model.blueprint.encoding, node.rows.test, work.allowance
+    logits = model.blueprint.architecture.logits(model.weights, encoding.features(test))
+    counts = np.bincount(logits.argmax(axis=1) == encoding.labels(test), minlength=2)
+    noise = allowance.score_noise * allowance.count_sensitivity
+    wrong, correct = np.maximum(noisy(counts, noise, work.secure_stream(node, "score")), 0)
+    accuracy = correct / (correct + wrong) if correct + wrong else 0.5
+    made = Score(accuracy=accuracy, test_rows=node.rows.sizes[2], noisy=True).model_dump_json().encode()
+    series, step = work.series(f"score/{work.order.stage}"), hashlib.sha256(work.order.payload).hexdigest()
+    return Score.model_validate_json(node.state.release(series, allowance.score_cost, made, step))
 
 
 def score_model(work: Work[Any], node: Node, model: TrainedModel) -> Score:
-    return score(work, node, predict(model, node.rows.test), model.blueprint.encoding.classes)
+    if work.is_private:
+        return _private_score(work, node, model)
+    return score(node, predict(model, node.rows.test), model.blueprint.encoding.classes)
 
 
 def keep(work: Work[Any], node: Node, method: str, model: TrainedModel) -> None:

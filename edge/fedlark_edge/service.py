@@ -1,12 +1,13 @@
 """An agent at work for a remote cloud."""
 
+import json
 import logging
 import time
 from collections.abc import Iterator
 
 from fedlark_core.config.run import RunConfig
-from fedlark_core.errors import FedlarkError
-from fedlark_core.messages import OWN_DATASET, Order, Reply
+from fedlark_core.errors import FedlarkError, RefusedError
+from fedlark_core.messages import Order, Reply
 from fedlark_core.net import wire
 from fedlark_core.net.chunks import MAX_TENSOR_BYTES
 from fedlark_core.v1 import fleet_pb2 as pb
@@ -32,21 +33,20 @@ def serve(agent: Agent, uplink: Uplink) -> None:
 
 def _offer(agent: Agent, stream: Stream, request: pb.Open) -> pb.Offer:
     try:
-        found = agent.announce(RunConfig.model_validate_json(request.config_json), request.dataset or None)
+        config = RunConfig.model_validate_json(request.config_json)
+        found = agent.announce(config, request.dataset or None, stream.allowed)
     except Exception as error:
         return pb.Offer(open_id=request.id, error=_reason(agent, stream, error))
-    nodes = [node for node in found.nodes if not stream.allowed or node in stream.allowed]
-    if nodes:
-        log.info("offering %d nodes of the dataset %r", len(nodes), found.dataset)
-    elif found.dataset == OWN_DATASET:
-        named = min(stream.allowed, default="")
-        log.error("the credential names %r, but the data has nodes such as %r", named, found.nodes[0])
+    if found.nodes:
+        log.info("offering %d nodes of the dataset %r", len(found.nodes), found.dataset)
     return pb.Offer(
         open_id=request.id,
         dataset=found.dataset,
-        nodes=nodes,
+        nodes=found.nodes,
         simulated=found.simulated,
         credit=found.credit or "",
+        stated_json=json.dumps(found.stated),
+        findings=found.findings,
     )
 
 
@@ -93,6 +93,6 @@ def _reason(agent: Agent, stream: Stream, error: Exception) -> str:
         log.error("unexpected error", exc_info=error)
         return f"the agent met an unexpected {type(error).__name__}: see its log"
     log.error("%s", error)
-    if agent.options.share == "private" or stream.allowed:
+    if not isinstance(error, RefusedError) and (agent.options.share == "private" or stream.allowed):
         return "the agent met an error that only its own log shows"
     return str(error).encode(errors="replace").decode()

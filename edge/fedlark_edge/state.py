@@ -1,6 +1,7 @@
 """What a node keeps between rounds and runs: its personal models, and its privacy ledger."""
 
 import hashlib
+import math
 import re
 import sqlite3
 from collections.abc import Iterator
@@ -12,9 +13,9 @@ import numpy as np
 
 from fedlark_core.config.privacy import CAP_DELTA
 from fedlark_core.errors import FedlarkError, RefusedError
-from fedlark_edge.privacy.accountant import Cost
+from fedlark_edge.privacy.accountant import Cost, calibrate, changed_row_bound, gaussian
 
-FORMAT = 1
+FORMAT = 2
 
 _TABLES = (
     "CREATE TABLE holder (fence INTEGER NOT NULL)",
@@ -81,31 +82,39 @@ class NodeState:
             if earlier := found.fetchone():
                 return bytes(earlier[0])
             if self.cap is not None:
-                self._hold_cap(_spent(database, ()), cost)
-            total = _spent(database, (series,)) + cost
-            row = (series, total.rdp.astype("<f8").tobytes(), total.failure, step, payload)
-            database.execute("REPLACE INTO ledger VALUES (?, ?, ?, ?, ?)", row)
+                self._hold_cap(_spent(database, ""), cost)
+            _add(database, series, cost, step, payload)
         return payload
+
+    def raise_to(self, cost: Cost) -> None:
+        """Makes the ledger's total at least this, for rows that have been released under another name."""
+        with self._writing(is_fenced=False) as database:
+            spent = _spent(database, "")
+            with np.errstate(invalid="ignore"):
+                lacking = cost - spent
+            _add(database, "carried/", Cost(np.nan_to_num(lacking.rdp, posinf=np.inf), lacking.failure))
 
     def check_cap(self, cost: Cost) -> None:
         """Refuses now what `release` would refuse, before the work is done."""
         if self.cap is not None:
             self._hold_cap(self.spent(), cost)
 
-    def spent(self, *series: str) -> Cost:
-        """The composed cost of these series, or of the whole ledger if none is named."""
+    def spent(self, prefix: str = "") -> Cost:
+        """The composed cost of the series whose names start so."""
         with self._reading() as database:
-            return _spent(database, series) if database else Cost()
+            return _spent(database, prefix) if database else Cost()
 
-    def epsilon(self, *series: str, delta: float = CAP_DELTA) -> float:
-        return self.spent(*series).epsilon(delta)
+    def epsilon(self, prefix: str = "", delta: float = CAP_DELTA) -> float:
+        return self.spent(prefix).epsilon(delta)
 
     def _hold_cap(self, spent: Cost, cost: Cost) -> None:
         after = (spent + cost).epsilon(CAP_DELTA)
         if self.cap is not None and after > self.cap:
+            noise = calibrate(self.cap, CAP_DELTA, lambda noise: spent + gaussian(noise))
+            left = math.floor(9.8 * gaussian(noise).epsilon(CAP_DELTA)) / 10 if noise else 0
             raise RefusedError(
-                f"its privacy budget is spent: this work would take its total epsilon from "
-                f"{spent.epsilon(CAP_DELTA):.2f} to {after:.2f}, past the cap of {self.cap:g}"
+                f"this would take its total epsilon from {spent.epsilon(CAP_DELTA):.2f} to {after:.2f}, "
+                f"past the cap of {self.cap:g}; what is left allows a method an epsilon of {left:g}"
             )
 
     def _blob(self, query: str, *keys: str) -> bytes | None:
@@ -122,7 +131,7 @@ class NodeState:
             yield database if self._is_set_up(database) else None
 
     @contextmanager
-    def _writing(self) -> Iterator[sqlite3.Connection]:
+    def _writing(self, is_fenced: bool = True) -> Iterator[sqlite3.Connection]:
         with self._connected() as database:
             # EXTRA also syncs the folder, without which a power cut could undo the last commit.
             database.execute("PRAGMA synchronous = EXTRA")
@@ -130,9 +139,9 @@ class NodeState:
             if not self._is_set_up(database):
                 for statement in _TABLES:
                     database.execute(statement)
-            if not database.execute(
-                "UPDATE holder SET fence = ? WHERE fence <= ?", (self.fence,) * 2
-            ).rowcount:
+            _upgrade(database)
+            fencing = "UPDATE holder SET fence = ? WHERE fence <= ?"
+            if is_fenced and not database.execute(fencing, (self.fence,) * 2).rowcount:
                 raise FencedError(f"node {self.node!r} now belongs to another agent")
             yield database
             database.execute("COMMIT")
@@ -148,7 +157,7 @@ class NodeState:
             raise FedlarkError(f"cannot use the state of node {self.node!r} in {path}: {error}") from error
 
     def _is_set_up(self, database: sqlite3.Connection) -> bool:
-        (found,) = database.execute("PRAGMA user_version").fetchone()
+        found = _format(database)
         if found > FORMAT:
             raise FedlarkError(
                 f"{self.path} has format {found}, from a newer fedlark; this one reads {FORMAT}"
@@ -156,7 +165,39 @@ class NodeState:
         return bool(found)
 
 
-def _spent(database: sqlite3.Connection, series: tuple[str, ...]) -> Cost:
-    where = f"WHERE series IN ({', '.join('?' * len(series))})" if series else ""
-    rows = database.execute(f"SELECT rdp, failure FROM ledger {where} ORDER BY series", series)
-    return sum((Cost(np.frombuffer(rdp, "<f8"), failure) for rdp, failure in rows), Cost())
+def _format(database: sqlite3.Connection) -> int:
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _costs(database: sqlite3.Connection, prefix: str) -> dict[str, Cost]:
+    query = "SELECT series, rdp, failure FROM ledger WHERE substr(series, 1, ?) = ? ORDER BY series"
+    rows = database.execute(query, (len(prefix), prefix))
+    costs = {series: Cost(np.frombuffer(rdp, "<f8"), failure) for series, rdp, failure in rows}
+    if _format(database) == 1:
+        return {series: _from_format_1(series, cost) for series, cost in costs.items()}
+    return costs
+
+
+def _from_format_1(series: str, cost: Cost) -> Cost:
+    """Format 1 counted an added row. A changed one moves counts root 2 times as far, but not a score."""
+    if series.startswith(("survey/", "sample/")):
+        return cost * 2
+    return cost if series.endswith("/score") else changed_row_bound(cost)
+
+
+def _upgrade(database: sqlite3.Connection) -> None:
+    if _format(database) < FORMAT:
+        for series, cost in _costs(database, "").items():
+            row = cost.rdp.astype("<f8").tobytes(), cost.failure, series
+            database.execute("UPDATE ledger SET rdp = ?, failure = ? WHERE series = ?", row)
+        database.execute(f"PRAGMA user_version = {FORMAT}")
+
+
+def _spent(database: sqlite3.Connection, prefix: str) -> Cost:
+    return sum(_costs(database, prefix).values(), Cost())
+
+
+def _add(database: sqlite3.Connection, series: str, cost: Cost, step: str = "", payload: bytes = b"") -> None:
+    total = _costs(database, series).get(series, Cost()) + cost
+    row = (series, total.rdp.astype("<f8").tobytes(), total.failure, step, payload)
+    database.execute("REPLACE INTO ledger VALUES (?, ?, ?, ?, ?)", row)

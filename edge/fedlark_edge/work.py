@@ -20,6 +20,7 @@ from fedlark_core.tasks import Task
 from fedlark_core.trained_model import Blueprint
 from fedlark_edge.data.datasets import Dataset, NodeRows
 from fedlark_edge.options import EdgeOptions
+from fedlark_edge.privacy.budget import Allowance, allowance
 from fedlark_edge.state import NodeState
 
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ class Node:
         rows: int = 0,
         epsilon: float | None = None,
     ) -> Reply:
-        facts_json = "" if facts is None else facts.model_dump_json(exclude_none=True)
+        facts_json = "" if facts is None else facts.model_dump_json(exclude_defaults=True)
         return Reply(self.id, codec.encode(tensors or {}), facts_json, rows, epsilon)
 
     def decline(self, error: FedlarkError) -> Reply:
@@ -101,12 +102,26 @@ class Work(Generic[T]):
     _encoding_json: dict[int, tuple[Encoding, str]] = field(default_factory=dict)
 
     def seed(self, node: Node, purpose: str = "") -> int:
-        return seed_for(self.config.seed, self.order.stage, self.order.round, node.id, purpose)
+        """The same in every method, so that they meet the same luck."""
+        return seed_for(self.config.seed, self.order.round, node.id, purpose)
+
+    def series(self, name: str) -> str:
+        """Names releases in the ledger. None is reused by a later run, which would show if a row changed."""
+        return f"{self.order.run_id}/{name}/"
+
+    @property
+    def allowance(self) -> Allowance:
+        return allowance(self.config.privacy, self.dataset.reach, self.is_private)
+
+    def epsilon(self, node: Node, *names: str) -> float:
+        """Of a method that is made of these series, with what is set aside for its survey and its score."""
+        spent = (node.state.spent(self.series(name)) for name in names)
+        return sum(spent, self.allowance.set_aside).epsilon(self.config.privacy.delta)
 
     def secure_stream(self, node: Node, purpose: str = "") -> SecureStream:
         """Randomness for one DP release. Its key never leaves this process."""
         if self.options.simulated_dp:
-            return SecureStream(str(self.seed(node, f"dp/{purpose}")).encode())
+            return SecureStream(str(self.seed(node, f"dp/{self.order.stage}/{purpose}")).encode())
         return SecureStream()
 
     def encoded(self, node: Node, encoding: Encoding) -> Encoded:

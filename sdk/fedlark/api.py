@@ -91,6 +91,7 @@ def run(
             share_position=True,
             on_setting=on_setting,
             keep_global_models=False,
+            snapshots=engine == "ray",
             simulated_dp=record.simulated_dp,
             device=device,
             threads=torch.get_num_threads(),

@@ -2,8 +2,8 @@
 
 import json
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,8 @@ from fedlark_cloud.runbook import RunBook
 from fedlark_cloud.store import SqliteStore
 from fedlark_core.config.build import explain
 from fedlark_core.errors import FedlarkError
-from fedlark_core.results import Result, RoundRecord
+from fedlark_core.files import write_whole as write_whole
+from fedlark_core.results import FORMAT, Result, RoundRecord
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,7 +27,7 @@ STORE, STATE, LOCK = "run.sqlite", "state", "run.lock"
 RESULT, ROUNDS, REPORT = "result.json", "rounds.jsonl", "report.html"
 FIGURES = (
     *("edge_accuracy", "frame_accuracy", "balanced_accuracy", "log_loss", "test_accuracy", "train_loss"),
-    *("epsilon", "energy_j", "time_s", "rounds", "uplink_bytes"),
+    *("epsilon", "epsilon_covers", "noisy_scores", "energy_j", "time_s", "rounds", "uplink_bytes"),
 )
 
 
@@ -56,7 +57,8 @@ class RunResult(Result):
         import pandas as pd
 
         rows = {name: {key: getattr(method, key) for key in FIGURES} for name, method in self.methods.items()}
-        return pd.DataFrame.from_dict(rows, orient="index").dropna(axis=1, how="all").rename_axis("method")
+        table = pd.DataFrame.from_dict(rows, orient="index").dropna(axis=1, how="all").rename_axis("method")
+        return table if table["noisy_scores"].any() else table.drop(columns="noisy_scores")
 
     def __repr__(self) -> str:
         return f"Run {self.run_id}\n{self.table().to_string()}"
@@ -76,8 +78,10 @@ def load(folder: str | Path) -> RunResult:
         raise FedlarkError(f"{path.parent} holds no finished run{hint}") from None
     except (OSError, ValueError) as error:
         raise FedlarkError(f"cannot read {path}: {error}") from None
-    if isinstance(stored, dict) and stored.get("format", 1) != 1:
-        raise FedlarkError(f"{path} has format {stored['format']} and this fedlark reads 1: upgrade fedlark")
+    if isinstance(stored, dict) and stored.get("format", 1) not in range(1, FORMAT + 1):
+        raise FedlarkError(
+            f"{path} has format {stored['format']} and this fedlark reads up to {FORMAT}: upgrade fedlark"
+        )
     try:
         result = RunResult.model_validate(stored)
     except ValidationError as error:
@@ -123,17 +127,3 @@ def claim(folder: Path, resume: bool) -> Iterator[RunBook]:
             shutil.rmtree(folder / STATE, ignore_errors=True)
             if is_new:
                 folder.rmdir()
-
-
-def write_whole(path: Path, pieces: Iterable[bytes]) -> None:
-    """The file is either complete or absent, whatever happens."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.writelines(pieces)
-        partial.replace(path)
-    except OSError as error:
-        with suppress(OSError):
-            partial.unlink()
-        raise FedlarkError(f"cannot write {path}: {error.strerror}") from None

@@ -18,12 +18,13 @@ from scipy import stats
 
 from fedlark import api
 from fedlark.config_files import read_settings
-from fedlark.run_folder import write_whole
 from fedlark_core.config.build import build_config
 from fedlark_core.errors import FedlarkError
+from fedlark_core.files import write_whole
 
 RUNS, SUMMARY = "runs.csv", "summary.csv"
 MAX_RUNS = 10_000
+_LABELS = ("epsilon_covers", "noisy_scores")
 _HEADLINE = ("edge_accuracy", "test_accuracy", "epsilon", "energy_j", "time_s")
 
 
@@ -107,13 +108,17 @@ def sweep(
 def print_summary(result: Sweep, console: Console) -> None:
     summary = result.summary
     figures = [figure for figure in _HEADLINE if figure in summary]
-    table = Table(*result.keys, "method", "seeds", *figures, box=None, caption_justify="left")
+    labels = [label for label in _LABELS if label in summary]
+    table = Table(*result.keys, "method", "seeds", *figures, *labels, box=None, caption_justify="left")
     table.caption = (
         "Means with 95% confidence intervals. Energy and time are modelled; epsilons are simulated."
     )
     for row in summary.to_dict("records"):
-        labels = [str(row[key]) for key in (*result.keys, "method", "seeds")]
-        table.add_row(*labels, *(_interval(row[figure], row[f"{figure}_ci95"]) for figure in figures))
+        table.add_row(
+            *(str(row[key]) for key in (*result.keys, "method", "seeds")),
+            *(_interval(row[figure], row[f"{figure}_ci95"]) for figure in figures),
+            *("" if pd.isna(row[label]) else str(row[label]) for label in labels),
+        )
     console.print(table)
     for trial, cause in result.failed.items():
         console.print(f"Failed, and left out: {trial}: {cause}", soft_wrap=True)
@@ -158,6 +163,9 @@ def _summarise(runs: pd.DataFrame, by: list[str], figures: list[str]) -> pd.Data
     summary = groups.size().rename("seeds").to_frame()
     for figure in figures:
         values = groups[figure]
+        if figure in _LABELS:
+            summary[figure] = values.first()
+            continue
         summary[figure] = values.mean()
         summary[f"{figure}_ci95"] = values.sem() * stats.t.ppf(0.975, values.count() - 1)
     return summary.reset_index()

@@ -1,8 +1,5 @@
 """`personal`, through the real engine and agent."""
 
-import json
-from dataclasses import replace
-
 import numpy as np
 import onnxruntime
 import pandas as pd
@@ -58,7 +55,7 @@ def test_each_node_ends_with_a_model_that_suits_it(result):
 
 def test_the_kept_model_is_the_one_scored_and_exports_to_onnx(result):
     predictor, test = result.predictor("contrary"), TABLES["contrary"][600:]
-    assert predictor.model.blueprint.encoding.landmarks == {"power": (7.0,)}
+    assert predictor.model.blueprint.encoding.ramps["power"]
     errors = predictor.predict(test)
     assert np.mean((errors > 0.5) == test["error"]) == result.methods["personal"].nodes["contrary"].accuracy
     feed = {
@@ -77,12 +74,6 @@ def test_test_rows_teach_it_nothing():
         fedlark.run(data=d, methods=["personal"], rounds=3, seed=0) for d in (tables, other_future)
     )
     assert np.array_equal(first.predictor("usual 0").model.weights, second.predictor("usual 0").model.weights)
-
-
-def test_a_repeated_row_is_not_spelled_out_as_common_values():
-    stuck = pd.concat([table(0, rows=3)] * 600)
-    result = fedlark.run(data={"stuck": stuck, "usual": table(1)}, methods=["personal"], rounds=1, seed=0)
-    assert result.predictor("stuck").model.blueprint.encoding.landmarks == {"power": (7.0,)}
 
 
 def test_no_personal_weights_leave_a_node_and_the_work_is_within_the_plan(tmp_path):
@@ -107,15 +98,6 @@ def test_a_resumed_run_ends_alike(tmp_path):
     with pytest.raises(StoppedError):
         rig.run()
     assert rig.run().methods["personal"].nodes == Rig(tmp_path, QUICK).run().methods["personal"].nodes
-
-
-def test_impossible_common_values_are_left_out(tmp_path):
-    def meddle(order, reply):
-        if order.task_kind == "CountCommonValues" and reply.node == "link00":
-            return replace(reply, facts_json=json.dumps({"counts": [[99, 1.0, 50]]}))
-        return reply
-
-    assert len(Rig(tmp_path, QUICK, meddle).run().methods["personal"].nodes) == 5
 
 
 def test_ramps_and_landmarks_by_hand():

@@ -11,6 +11,8 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import fedlark
+from fedlark.report.html import render_html
+from fedlark.report.terminal import format_result
 from fedlark_cloud import registry
 from fedlark_cloud.session import StoppedError
 from fedlark_core import codec
@@ -18,12 +20,12 @@ from fedlark_core.config.run import RunConfig
 from fedlark_core.encoding import Encoding
 from fedlark_core.secure_random import SecureStream
 from fedlark_edge.data.datasets import open_dataset
-from fedlark_edge.privacy.accountant import gaussian
-from fedlark_edge.privacy.budget import survey_cost
+from fedlark_edge.privacy.accountant import dp_sgd_step
+from fedlark_edge.privacy.budget import Allowance
 from fedlark_edge.state import NodeState
 from fedlark_edge.work import Work
 from support import REPOSITORY
-from support.engine import SMALL, Rig
+from support.engine import OWN_DATA, SMALL, Rig
 
 TEACHER = {"teacher.max_steps": 2, "teacher.model.name": "softmax"}
 ALL_SEVEN = ["local", "fedavg", "dp-fed", "kd-scr", "kd-smote", "tf-kd", "ensemble"]
@@ -41,7 +43,7 @@ def test_dp_fed_spends_its_target_survey_included_and_the_ledger_agrees(tmp_path
     rig = Rig(tmp_path, {"methods": ["dp-fed"], "privacy.epsilon": 2})
     for node, score in rig.run().methods["dp-fed"].nodes.items():
         assert 1.95 < score.epsilon <= 2
-        assert ledger(tmp_path, node).epsilon() == pytest.approx(score.epsilon)
+        assert 0.98 * score.epsilon < ledger(tmp_path, node).epsilon() <= score.epsilon * (1 + 1e-9)
 
 
 def test_dp_fed_adds_the_noise_that_it_accounts_for(tmp_path):
@@ -60,7 +62,8 @@ def test_fixed_noise_reports_the_true_epsilon_of_every_step_taken(tmp_path):
     result = rig.run()
     for node, score in result.methods["dp-fed"].nodes.items():
         rows = result.nodes[node].train_rows
-        cost = gaussian(1.0, 32 / rows) * 3 * np.ceil(rows / 32) + survey_cost(rig.config.privacy)
+        cost = dp_sgd_step(1.0, 32 / rows) * 3 * np.ceil(rows / 32)
+        cost += Allowance(rig.config.privacy, reach=1, has_noisy_score=False).set_aside
         assert score.epsilon == pytest.approx(cost.epsilon(1e-5))
         assert score.epsilon > 4
 
@@ -92,22 +95,25 @@ def test_after_a_crash_the_stored_update_is_sent_again_and_paid_for_once(tmp_pat
     assert 3.9 < ledger(tmp_path, "link02").epsilon() <= 4
 
 
-def test_later_runs_reuse_the_survey_and_sample_and_the_cap_ends_new_spending(tmp_path):
-    def run(method):
-        rig = Rig(tmp_path, {"methods": [method], **TEACHER}, share="private", epsilon_cap=6.5)
-        rig.run()
-        return rig, ledger(tmp_path).spent()
+def test_an_epsilon_says_what_it_covers_and_noisy_scores_are_marked():
+    def shown(share):
+        result = fedlark.run(share=share, settings={**SMALL, **TEACHER, "methods": ["dp-fed", "kd-smote"]})
+        return result, format_result(result) + render_html(result, [])
 
-    first, once = run("kd-smote")
-    second, twice = run("kd-smote")
-    np.testing.assert_allclose(twice.rdp, (once + gaussian(10.0)).rdp)  # one more score, and nothing else
-    assert [reply for _, reply in sent(first, "UploadRows")] == [
-        reply for _, reply in sent(second, "UploadRows")
-    ]
-    assert 5 < run("dp-fed")[1].epsilon(1e-5) < 6.5
-    with pytest.raises(fedlark.FedlarkError, match="past the cap"):
-        run("dp-fed")
-    assert ledger(tmp_path).epsilon() <= 6.5
+    exact, text = shown("updates")
+    assert set(exact.table()["epsilon_covers"]) == {"uploads only"}
+    assert text.count("(uploads only)") == 4 and not re.search(r"~\d", text)
+    noisy, text = shown("private")
+    assert set(noisy.table()["epsilon_covers"]) == {"all sent"} and noisy.table()["noisy_scores"].all()
+    assert all(score.noisy for score in noisy.methods["kd-smote"].nodes.values())
+    assert text.count("(all sent)") == 4 and re.search(r"dp-fed +~\d", text)
+
+
+def test_a_stated_epsilon_holds_under_a_preset_that_fixes_the_noise():
+    settings = {**SMALL, "methods": ["dp-fed"], "participation": 1, "privacy.epsilon": 1}
+    assert 0.9 < fedlark.run("paper", settings=settings).methods["dp-fed"].epsilon <= 1
+    with pytest.raises(fedlark.FedlarkError, match=r"set it or privacy\.epsilon"):
+        fedlark.run(settings={**settings, "privacy.noise_multiplier": 1})
 
 
 @pytest.mark.parametrize(
@@ -132,7 +138,14 @@ def test_a_private_agent_sends_only_releases_that_are_in_its_ledger(tmp_path):
     for order, reply in rig.exchanges:
         if not reply.problem and reply.epsilon is None:
             assert not reply.payload
-            assert order.task_kind in {"Describe", "ReadHeader", "ReportChannel", "Evaluate", "Distil"}
+            assert order.task_kind in {
+                "Describe",
+                "ReadHeader",
+                "ReportChannel",
+                "Evaluate",
+                "Distil",
+                "CheckBudget",
+            }
     assert {summary.error_rate for summary in result.nodes.values()} == {None}
     exact = Rig(tmp_path / "exact", {"methods": ["dp-fed"]}).run().methods["dp-fed"]
     noisy = result.methods["dp-fed"]
@@ -164,7 +177,7 @@ def test_the_ensemble_is_the_majority_of_its_three_models():
     frame = pd.DataFrame(rng.normal(size=(600, 3)), columns=list("abc")).assign(
         error=rng.integers(2, size=600)
     )
-    settings = {**SMALL, **TEACHER, "methods": ["local", "dp-fed", "kd-smote", "ensemble"]}
+    settings = {**SMALL, **OWN_DATA, **TEACHER, "methods": ["local", "dp-fed", "kd-smote", "ensemble"]}
     result = fedlark.run(data={"n": frame}, seed=0, settings=settings)
     test = frame[300:]
     votes = [result.predictor("n", name).predict(test) > 0.5 for name in settings["methods"][:3]]
@@ -235,7 +248,7 @@ def test_awkward_nodes_take_part_or_are_named(synthesis):
         "one row": pd.concat([node(1)] * 300),
         "duplicated": pd.concat([node(20)] * 20),
     }
-    settings = {**SMALL, **TEACHER, "privacy.synthesis": synthesis}
+    settings = {**SMALL, **OWN_DATA, **TEACHER, "privacy.synthesis": synthesis}
     result = fedlark.run(data=data, seed=0, settings=settings | {"methods": ALL_SEVEN})
     assert all(set(method.nodes) == set(data) for method in result.methods.values())
     assert "too few distinct rows" in result.methods["kd-smote"].dropped["tiny"]
@@ -248,7 +261,7 @@ def test_a_node_with_few_rows_learns_what_the_others_taught_the_teacher():
         frame = pd.DataFrame(rng.normal(size=(rows, 4)), columns=list("abcd"))
         return frame.assign(error=(frame["a"] * frame["b"] > 0).astype(int))  # no single column shows it
 
-    data = {f"n{i}": node(2000) for i in range(3)} | {"noisy": node(600)}
+    data = {f"n{i}": node(4000) for i in range(3)} | {"noisy": node(600)}
     data["noisy"].loc[:239, "error"] = rng.integers(2, size=240)  # its own training labels are worthless
     settings = {
         "methods": ["local", "kd-smote"],

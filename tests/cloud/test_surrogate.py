@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax, softmax
 
+from fedlark_core import codec
 from fedlark_core.errors import FedlarkError
 from fedlark_core.radio.csi import Csi
 from fedlark_edge.csi.sources import open_channel
@@ -125,3 +126,32 @@ def test_the_operators_images_do_not_leave_below_level_raw(tmp_path):
         "shared_images",
     }
     assert any("more than one vehicle" in note for note in result.notes)
+
+
+def test_the_slides_fixed_i_keeps_its_first_speeds_and_powers(tmp_path):
+    rig = RoadRig(tmp_path, {"methods": ["bs-uav-fixedi"], "rounds": 6, "vehicles.freeze_resources": True})
+    rig.run()
+    plans = [record.plan for record in rig.rounds()]
+    assert all((plan.f, plan.p) == (plans[0].f, plans[0].p) for plan in plans)
+    assert (
+        len({tuple(plan.x.values()) for plan in plans}) > 1
+        and max(sum(plan.x.values()) for plan in plans) <= 5
+    )
+
+
+def test_xi_scales_the_first_step_and_the_planned_progress(tmp_path):
+    def run(xi):
+        rig = RoadRig(tmp_path / str(xi), {"methods": ["bs-dyni"], "vehicles.xi": xi, "planning.progress": 2})
+        rounds = rig.run().methods["bs-dyni"].rounds
+        return rounds, codec.decode(rig.training(1)[0][0].payload)["weights"]
+
+    (rounds, start), (more_rounds, half_start) = run(1.0), run(0.5)
+    np.testing.assert_allclose(half_start, start / 2, rtol=1e-5)
+    assert more_rounds > 1.5 * rounds
+
+
+def test_the_steps_may_be_minibatches(tmp_path):
+    rig = RoadRig(tmp_path, {"methods": ["bs-dyni"], "rounds": 3, "recipe.batch_rows": 32})
+    assert rig.run().methods["bs-dyni"].test_accuracy > 0.7
+    order, reply = rig.training(1)[0]
+    assert 20 < reply.rows / order.assignments[0].setting.steps <= 32

@@ -1,4 +1,6 @@
+import json
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,8 +11,10 @@ from fedlark.run_folder import STORE
 from fedlark_cloud.histogram import FIXED_EDGES, Histogram
 from fedlark_cloud.runbook import RunBook
 from fedlark_cloud.store import SqliteStore
+from fedlark_core import codec
 from fedlark_core.rows import Rows
 from fedlark_core.trained_model import TrainedModel
+from support.engine import Rig
 
 QUICK = {"rounds": 1, "local_epochs": 1, "model.hidden": [4], "data.train_share": 0.8}
 
@@ -66,7 +70,7 @@ def test_a_private_survey_names_common_values_and_never_a_rare_one():
     data = frames(nodes=3)
     for frame in data.values():
         frame["error"] = np.where(frame["error"], "lost", "ok")
-    data["n0"].loc[0, ["band", "error"]] = "secret"
+    data["n0"].loc[:2, ["band", "error"]] = "secret"
     _, exact = surveyed(data, "fedavg")
     _, private = surveyed(data, "dp-fed")
     assert (exact.classes, exact.categories["band"]) == (("lost", "ok", "secret"), ("b3", "n78", "secret"))
@@ -89,13 +93,117 @@ def test_declared_bounds_scale_a_private_column_whatever_its_rows():
     assert encoding.numeric["dbm"][:2] == pytest.approx((6, 12 / np.sqrt(12)), rel=0.01)
 
 
-def test_a_node_with_other_columns_is_named_and_left_out():
-    data = frames(nodes=4, rows=100)
-    data["n0"] = data["n0"].rename(columns={"dbm": "rssi"})
+def learnable(nodes=6, rows=600):
+    rng = np.random.default_rng(0)
+    tables = {
+        f"n{i}": pd.DataFrame({"snr": rng.normal(10, 5, rows), "load": rng.random(rows)})
+        for i in range(nodes)
+    }
+    return {node: table.assign(error=(table["snr"] < 10).astype(int)) for node, table in tables.items()}
+
+
+LEARNING = {"rounds": 6, "local_epochs": 3, "model.hidden": [16], "recipe.batch_rows": 32}
+
+
+def test_a_column_that_some_nodes_lack_still_serves_the_others_and_lone_ones_do_no_harm():
+    data = learnable()
+    for number, node in enumerate(data):
+        data[node] = data[node].assign(**{f"extra{number}": 1.0}).drop(columns=["snr"] * (number < 3))
+    result, encoding = surveyed(data, "fedavg", **LEARNING)
+    scores = result.methods["fedavg"].nodes
+    assert (encoding.columns, encoding.optional, len(scores)) == (("load", "snr"), ("snr",), 6)
+    assert min(scores[node].accuracy for node in ("n3", "n4", "n5")) > 0.9
+    assert any("'extra0'" in note for note in result.notes)
+
+
+def test_a_node_with_text_where_the_others_have_numbers_is_named_and_left_out():
+    data = learnable(nodes=3)
+    data["n0"]["load"] = "high"
+    method = surveyed(data, "fedavg")[0].methods["fedavg"]
+    assert list(method.nodes) == ["n1", "n2"] and "'load' holds text" in method.dropped["n0"]
+
+
+def test_units_are_converted_across_nodes_and_one_that_cannot_be_is_left_out():
+    data = learnable(nodes=4)
+    for node, (size, unit) in zip(data, [(1, "MHz"), (1, "MHz"), (1000, "kHz"), (1, "ms")], strict=True):
+        data[node]["snr"] = [f"{size * value:.3f} {unit}" for value in data[node]["snr"]]
+    result, encoding = surveyed(data, "fedavg", **LEARNING)
+    method = result.methods["fedavg"]
+    assert encoding.units == {"snr": "mhz"} and method.nodes["n2"].accuracy > 0.9
+    assert "is in ms" in method.dropped["n3"]
+
+
+def test_a_node_with_a_class_of_its_own_does_not_turn_a_binary_fleet_into_three_classes():
+    data = learnable(nodes=4)
+    data["n1"]["error"] += 1
     result, encoding = surveyed(data, "fedavg")
-    assert "rssi" not in encoding.columns
-    assert list(result.methods["fedavg"].nodes) == ["n1", "n2", "n3"]
-    assert "'dbm'" in result.methods["fedavg"].dropped["n0"]
+    assert encoding.classes == ("0", "1") and "its label holds '2'" in result.methods["fedavg"].dropped["n1"]
+
+
+@pytest.mark.parametrize("method", ["local", "fedavg"])
+def test_every_value_of_a_text_column_gets_an_input(method):
+    cell = np.random.default_rng(0).integers(200, size=4000)
+    data = {"n": pd.DataFrame({"cell": [f"c{number}" for number in cell], "error": cell % 2})}
+    settings = {**QUICK, **LEARNING, "recipe.learning_rate": 0.1}
+    assert fedlark.run(data=data, methods=[method], settings=settings).methods[method].edge_accuracy > 0.98
+
+
+@pytest.mark.parametrize(("column", "what"), [("error", "classes"), ("cell", "values in the column 'cell'")])
+def test_the_limits_on_names_hold_across_nodes(column, what):
+    def table(node):
+        names = [
+            f"{node}{letter}{other}"
+            for letter in "abcdefghijklmnopqrstuvwxy"
+            for other in "abcdefghijklmnopqrstuvwx"
+        ]
+        return pd.DataFrame({"x": 1.0, "error": [0, 1] * 1500}).assign(**{column: names * 5})
+
+    with pytest.raises(fedlark.FedlarkError, match=f"1,200 {what} in all, above the limit of 1,000"):
+        surveyed({node: table(node) for node in "pq"}, "fedavg")
+
+
+@pytest.mark.parametrize("factor", [1e3, 1e6])
+def test_one_large_node_in_another_unit_does_not_spoil_the_others(factor):
+    data = learnable() | {"big": learnable(1, 20_000)["n0"]}
+    data["big"]["snr"] *= factor
+    result, encoding = surveyed(data, "fedavg", **{**LEARNING, "local_epochs": None, "rounds": None})
+    assert encoding.numeric["snr"].centre == pytest.approx(10, abs=1)
+    assert min(result.methods["fedavg"].nodes[f"n{i}"].accuracy for i in range(6)) > 0.85
+    assert any("'big'" in note and "another unit" in note for note in result.notes)
+
+
+def test_a_node_that_reports_its_rows_in_every_bin_has_no_effect(tmp_path):
+    def everywhere(order, reply):
+        if order.task_kind != "CountValues" or reply.node != "link00":
+            return reply
+        counts = codec.decode(reply.payload)["counts"]
+        return replace(reply, payload=codec.encode({"counts": np.full_like(counts, counts.max())}))
+
+    rig = Rig(tmp_path, meddle=everywhere)
+    assert rig.run().methods["fedavg"].dropped == {"link00": "it counted more rows than it has"}
+    model = TrainedModel.from_bytes(rig.book.model(rig.record.id, "fedavg"))
+    assert 2 < model.blueprint.encoding.numeric["snr_db"].width < 10
+
+
+@pytest.mark.parametrize("claim", [2**27, 2**32])
+def test_a_claim_of_countless_rows_costs_the_other_nodes_none_of_their_upload(tmp_path, claim):
+    def boast(order, reply):
+        if order.task_kind != "Describe" or reply.node != "link00":
+            return reply
+        return replace(reply, facts_json=json.dumps({**json.loads(reply.facts_json), "train_rows": claim}))
+
+    teacher = {"teacher.max_steps": 2, "teacher.model.name": "softmax", "privacy.synthesis": "plain"}
+    rig = Rig(tmp_path, {"methods": ["kd-smote"], **teacher}, boast, share="smote")
+    result = rig.run()
+    [upload] = [r for order, r in rig.exchanges if order.task_kind == "UploadRows" and r.node == "link01"]
+    assert len(codec.decode(upload.payload)["y"]) == result.nodes["link01"].train_rows
+
+
+def test_a_run_shows_what_data_check_finds(caplog):
+    data = {node: table.assign(crc=table["error"]) for node, table in learnable().items()}
+    result, _ = surveyed(data, "fedavg")
+    assert any("'crc' alone gives the label away" in note for note in result.notes)
+    assert "'crc' alone gives the label away" in caplog.text
 
 
 def test_noise_alone_leaves_a_histogram_empty_and_usable():

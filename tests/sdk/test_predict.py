@@ -113,7 +113,7 @@ def described(text):
     [
         (b"snr,error", "not valid safetensors"),
         (described(b"[1"), "damaged"),
-        (described(b'{"format": 2}'), "upgrade"),
+        (described(b'{"format": 3}'), "upgrade"),
     ],
     ids=range(3),
 )

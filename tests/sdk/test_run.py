@@ -48,7 +48,7 @@ def test_the_command_writes_the_documented_files(cli, tmp_path):
     [folder] = (tmp_path / "runs").iterdir()
     result = json.loads((folder / "result.json").read_text())
     assert code == 0 and "fedavg" in out and "simulated" in out
-    assert result["format"] == 1 and result["config"]["rounds"] == 3 and len(result["data"]["digest"]) == 64
+    assert result["format"] == 2 and result["config"]["rounds"] == 3 and len(result["data"]["digest"]) == 64
     fedavg = result["methods"]["fedavg"]
     assert fedavg["edge_accuracy"] == pytest.approx(
         np.mean([n["accuracy"] for n in fedavg["nodes"].values()])
@@ -88,7 +88,7 @@ def test_bad_input_gets_one_line_and_leaves_nothing(cli, tmp_path, arguments, na
     table(0).to_csv(tmp_path / "unlabelled/a.csv", index=False)
     table(1).rename(columns={"error": "lost"}).to_csv(tmp_path / "unlabelled/b.csv", index=False)
     (tmp_path / "broken.toml").write_text("rounds = = 3\n")
-    code, _, error = cli("run", "--out", "out", "--set", "data.nodes=3", *arguments)
+    code, _, error = cli("run", "--out", "out", *arguments)
     assert code == 1 and error.count("\n") == 1 and named in error
     assert not (tmp_path / "out").exists()
 
@@ -136,11 +136,11 @@ def test_a_run_is_never_overwritten_or_resumed_as_another(tmp_path):
 def test_a_newer_format_is_refused(tmp_path):
     fedlark.run(settings=SMALL, out=tmp_path)
     with sqlite3.connect(tmp_path / "run.sqlite") as store:
-        store.execute("UPDATE blobs SET value = ? WHERE bucket = 'meta'", [b"2"])
-    with pytest.raises(FedlarkError, match="format 2"):
+        store.execute("UPDATE blobs SET value = ? WHERE bucket = 'meta'", [b"3"])
+    with pytest.raises(FedlarkError, match="format 3"):
         fedlark.run(out=tmp_path, resume=True)
-    (tmp_path / "result.json").write_text('{"format": 2}')
-    with pytest.raises(FedlarkError, match="format 2"):
+    (tmp_path / "result.json").write_text('{"format": 3}')
+    with pytest.raises(FedlarkError, match="format 3"):
         fedlark.load(tmp_path)
 
 

@@ -23,21 +23,24 @@ SMALL = {
     "model.hidden": [8],
     "alone.max_steps": 20,
 }
+OWN_DATA = {"data.nodes": 24, "data.rows": 2500}
+"""Takes back the simulator's settings, which other data would refuse."""
 
 
 class Rig:
     """`meddle(order, reply)` returns the reply that the cloud sees."""
 
-    def __init__(self, folder, settings=None, meddle=None, planner=None, observers=(), **options):
+    def __init__(self, folder, settings=None, meddle=None, planner=None, observers=(), data=None, **options):
         folder.mkdir(exist_ok=True)
-        self.config = build_config("frames", SMALL, settings or {})
+        self.config = build_config("frames", SMALL, {} if data is None else OWN_DATA, settings or {})
         self.book = RunBook(SqliteStore(folder / "run.sqlite"))
         self.record = self.book.create(self.config, simulated_dp=True)
         self.meddle = meddle
         self.exchanges = []
         self.stop = threading.Event()
-        agent = Agent(Catalog(), EdgeOptions(folder / "state", simulated_dp=True, **options))
-        self._fleet = DirectFleet(agent, "simulated")
+        catalog = data if isinstance(data, Catalog) else Catalog({"own": data})
+        self.agent = Agent(catalog, EdgeOptions(folder / "state", simulated_dp=True, **options))
+        self._fleet = DirectFleet(self.agent, "simulated" if data is None else "own")
         self.open = self._fleet.open
         self.services = Services(self.book, self, planner or DirectPlanner(), observers)
 

@@ -12,7 +12,13 @@ from support.engine import Rig
 
 class RoadRig(Rig):
     def __init__(self, folder, settings, meddle=None, observers=(), **options):
-        preset = {**PRESETS["vehicles"], "rounds": None, "local_epochs": None, "vehicles.pictures": False}
+        preset = {
+            **PRESETS["vehicles"],
+            "rounds": None,
+            "local_epochs": None,
+            "vehicles.pictures": False,
+            "data.rows": 2500,
+        }
         super().__init__(folder, {**preset, **settings}, meddle, observers=observers)
         (folder / "images").mkdir()
         self.images = write_digits(folder / "images")

@@ -6,7 +6,6 @@ from collections import Counter
 
 import pytest
 
-from fedlark_edge.privacy.budget import training_series
 from fedlark_edge.state import NodeState
 from support.deployment import Deployment, assert_same_outcome, until
 
@@ -60,7 +59,7 @@ def check(deployment, result, reference, spent_before):
         assert found.energy_j == pytest.approx(expected.energy_j)
         assert name == "dp-fed" or found.log_loss == pytest.approx(expected.log_loss, 1e-4)
     # Each ledger has grown by exactly one undisturbed run: no release was forgotten, and none made twice.
-    one_run = ledgers(deployment, reference, training_series(reference.run_id, "dp-fed"))
+    one_run = ledgers(deployment, reference, f"{reference.run_id}/")
     for before, cost, now in zip(spent_before, one_run, ledgers(deployment, result), strict=True):
         assert cost.rdp.any()
         assert now.rdp == pytest.approx((before + cost).rdp)

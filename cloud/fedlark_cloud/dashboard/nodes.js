@@ -24,9 +24,9 @@ function gainCell(gain) {
     : h("span", { className: gain > 1e-9 ? "good" : gain < -HARM ? "bad" : "" }, points(gain));
 }
 
-function epsilonCell(epsilons) {
+function epsilonCell({ epsilon: epsilons, epsilon_covers: covers }) {
   const title = Object.entries(epsilons)
-    .map(([name, value]) => `${name}: ${value.toFixed(2)}`)
+    .map(([name, value]) => `${name}: ${value.toFixed(2)} (${covers[name]})`)
     .join("\n");
   return title
     ? h(
@@ -35,6 +35,7 @@ function epsilonCell(epsilons) {
         Object.values(epsilons)
           .map((value) => value.toFixed(1))
           .join(" + "),
+        ` (${[...new Set(Object.values(covers))].join("; ")})`,
       )
     : null;
 }
@@ -76,8 +77,8 @@ function columns({ method, nodes }) {
       (node) => node.p_w,
       (value) => quantity(value, "W"),
     ),
-    column("ε by method", spent, (_, node) => epsilonCell(node.epsilon)),
-    column(`${method}`, (node) => node.accuracy[method], percent),
+    column("ε by method", spent, (_, node) => epsilonCell(node)),
+    column(`${method}`, (node) => node.accuracy[method], (accuracy, node) => (node.noisy ? "~" : "") + percent(accuracy)),
     column("over local", (node) => node.gain_over_local[method], gainCell),
     column(
       "left out",

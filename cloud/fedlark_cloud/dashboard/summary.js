@@ -121,9 +121,9 @@ export function showTiles(view) {
 
 function accuracyTile({ result, summaries }) {
   const [best] = Object.entries(result?.methods ?? {}).sort(([, a], [, b]) => accuracyOf(b) - accuracyOf(a));
-  if (best) {
+  if (best && result.compared_nodes?.length !== 0) {
     const kind = best[1].test_accuracy == null ? "mean over nodes' test rows" : "on held-out images";
-    return tile("Best accuracy", percent(accuracyOf(best[1])), `${best[0]} · ${kind}`);
+    return tile("Best accuracy", noisy(best[1], accuracyOf(best[1])), `${best[0]} · ${kind}`);
   }
   const latest = summaries.findLast((round) => round.metrics.accuracy != null);
   return tile(
@@ -156,13 +156,15 @@ function deadlineTile({ run, result }, rounds) {
   return tile(title, figure, gauge, `deadline ${seconds(deadlineS)}`);
 }
 
+const noisy = (method, accuracy) => (method.noisy_scores ? "~" : "") + percent(accuracy);
+
 /** Columns for rows of {name, method}. */
 export const RESULT_COLUMNS = [
-  { title: "edge accuracy", cell: ({ method }) => percent(method.edge_accuracy) },
+  { title: "edge accuracy", cell: ({ method }) => noisy(method, method.edge_accuracy) },
   { title: "test accuracy", cell: ({ method }) => percent(method.test_accuracy) },
   {
     title: "frame accuracy",
-    cell: ({ method }) => (method.test_accuracy == null ? percent(method.frame_accuracy) : null),
+    cell: ({ method }) => (method.test_accuracy == null ? noisy(method, method.frame_accuracy) : null),
   },
   { title: "training loss", cell: ({ method }) => method.train_loss?.toFixed(3) },
   { title: "rounds", cell: ({ method }) => method.rounds },
@@ -174,6 +176,7 @@ export const RESULT_COLUMNS = [
       h("span", { className: method.missed_deadline ? "bad" : "" }, seconds(method.time_s)),
   },
   { title: "ε", cell: ({ method }) => method.epsilon?.toFixed(2) },
+  { title: "ε covers", isText: true, cell: ({ method }) => method.epsilon_covers },
 ];
 
 export const filled = (columns, rows) =>

@@ -3,12 +3,15 @@
 import logging
 import time
 from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import ValidationError
 
 from fedlark_cloud.fleet import Roster
 from fedlark_cloud.gateway.link import Link
-from fedlark_core.config.data import MAX_NODES
+from fedlark_core.config.data import MAX_NODES, DataConfig
 from fedlark_core.errors import FedlarkError, UnavailableError
-from fedlark_core.messages import OWN_DATASET, Announcement
+from fedlark_core.messages import OTHER_READING, OWN_DATASET, Announcement
 from fedlark_core.node_ids import check_node_ids
 from fedlark_core.v1 import fleet_pb2 as pb
 
@@ -18,6 +21,7 @@ SETTLE_S = 1.0
 OPEN_WAIT_S = 30.0
 """The longest that an agent which is still reading its data holds up the others."""
 MAX_TEXT_CHARS = 1000
+MAX_FINDINGS = 20
 
 
 @dataclass
@@ -57,13 +61,16 @@ class Opening:
             return
         self.reading.remove(link)
         try:
-            nodes = self._checked(link, offer)
+            nodes, stated = self._checked(link, offer), _stated(offer)
         except FedlarkError as error:
             self._errors[link] = str(error)
             log.warning("agent %r has no data for this run: %r", link.name, str(error))
             return
         if nodes:
-            self._announced[link] = Announcement(offer.dataset, (), offer.simulated, offer.credit or None)
+            findings = tuple(map(_one_line, offer.findings[:MAX_FINDINGS]))
+            self._announced[link] = Announcement(
+                offer.dataset, (), offer.simulated, offer.credit or None, stated, findings
+            )
             self._nodes[link] = nodes
             self._first_offer_s = self._first_offer_s or time.monotonic()
 
@@ -87,24 +94,40 @@ class Opening:
             self.is_spent = True
             raise FedlarkError(failure)
         if not offers:
-            raise UnavailableError("waiting for an agent that has the run's data")
+            cause = "".join(
+                f": {error}" for error in self._errors.values() if error.startswith(OTHER_READING)
+            )
+            raise UnavailableError(f"waiting for an agent that has the run's data{cause[:MAX_TEXT_CHARS]}")
         pooled = set[str]().union(*{nodes for link, nodes in offers.items() if not link.device})
         nodes = pooled.union(*set(offers.values()))
         if len(nodes) > MAX_NODES:
             self.is_spent = True
             raise FedlarkError(f"the agents offer {len(nodes):,} nodes, above the limit of {MAX_NODES:,}")
         announced = [self._announced[link] for link in sorted(offers, key=lambda link: bool(link.device))]
+        unreadable = {
+            node: error for link, error in self._errors.items() if link.device for node in link.device.nodes
+        }
+        findings = [finding for announcement in announced for finding in announcement.findings]
+        if failure:
+            findings.insert(0, f"An agent could not open its data, so its nodes may be missing: {failure}")
         return Roster(
             dataset=announced[0].dataset,
             nodes=tuple(sorted(nodes)),
             simulated=any(announcement.simulated for announcement in announced),
             credit=announced[0].credit,
             devices=tuple(sorted(nodes - pooled)),
+            unreadable={node: error for node, error in unreadable.items() if node not in nodes},
+            stated={
+                key: value
+                for key, value in announced[0].stated.items()
+                if all(other.stated.get(key) == value for other in announced)
+            },
+            findings=tuple(dict.fromkeys(findings))[:MAX_FINDINGS],
         )
 
     def _checked(self, link: Link, offer: pb.Offer) -> frozenset[str]:
         if offer.error:
-            raise FedlarkError(" ".join(offer.error[:MAX_TEXT_CHARS].split()))
+            raise FedlarkError(_one_line(offer.error))
         if offer.dataset not in self.candidates:
             raise FedlarkError("it offers a dataset that was not asked for")
         if len(offer.credit) > MAX_TEXT_CHARS:
@@ -115,3 +138,15 @@ class Opening:
             raise FedlarkError("it offers nodes that its credential does not name")
         # Replicas share one set, which saves memory and makes them quick to compare.
         return nodes if link.device else next((same for same in self._nodes.values() if same == nodes), nodes)
+
+
+def _stated(offer: pb.Offer) -> dict[str, Any]:
+    try:
+        data = DataConfig.model_validate_json(offer.stated_json or "{}")
+    except ValidationError:
+        raise FedlarkError("its data settings are malformed") from None
+    return data.model_dump(mode="json", exclude_defaults=True, exclude={"source"})
+
+
+def _one_line(text: str) -> str:
+    return " ".join("".join(char if char.isprintable() else " " for char in text[:MAX_TEXT_CHARS]).split())

@@ -4,7 +4,7 @@ Nodes upload rows once, the cloud trains a large teacher on them all, and each n
 student of its own. Methods whose uploads are of the same kind share one upload and one teacher.
 """
 
-import math
+from bisect import bisect_right
 from dataclasses import replace
 
 import numpy as np
@@ -14,17 +14,17 @@ from fedlark_cloud.asking import Answer, NoFacts, Question
 from fedlark_cloud.checks import Layout
 from fedlark_cloud.job import Job, Outcome
 from fedlark_cloud.registry import method
-from fedlark_cloud.survey import answered, findings
+from fedlark_cloud.survey import answered, check_budgets, findings
 from fedlark_cloud.teacher import train_teacher
 from fedlark_cloud.workload import Workload
 from fedlark_core.arrays import Floats, Tensors
 from fedlark_core.errors import FedlarkError
 from fedlark_core.results import Score
-from fedlark_core.tasks.private import Distil, Source, UploadRows
+from fedlark_core.tasks.private import CheckBudget, Distil, Source, UploadRows
 from fedlark_core.trained_model import TrainedModel
 
 MAX_UPLOADED_CELLS = 2**24
-"""Of all nodes together: 64 MB. Past it, every node uploads the same share of its rows."""
+"""Of all nodes together: 64 MB. Past it, the largest nodes upload only some of their rows."""
 _HEADER_BYTES = 160
 _UPLOAD_DEADLINE_SHARE = 0.25
 
@@ -52,12 +52,13 @@ def _synthetic(job: Job) -> Source:
 
 
 def _distil(job: Job, source: Source, fine_tune: bool) -> Outcome:
+    if source == "private":
+        check_budgets(job, "sample", CheckBudget())
     found = findings(job, private=source == "private")
-    cells = found.encoding.inputs * sum(summary.train_rows for summary in job.nodes.values())
-    upload = UploadRows(
-        source=source, encoding=found.encoding, share=min(MAX_UPLOADED_CELLS / max(cells, 1), 1)
-    )
-    students = workload.alone(job.session, deadline_share=1 - _UPLOAD_DEADLINE_SHARE)
+    rows = [summary.train_rows for summary in job.nodes.values()]
+    most_rows = _fair_share(rows, MAX_UPLOADED_CELLS // found.encoding.inputs)
+    upload = UploadRows(source=source, encoding=found.encoding, most_rows=most_rows)
+    students = workload.alone(job.account, deadline_share=1 - _UPLOAD_DEADLINE_SHARE)
     if fine_tune and students.steps:
         students = replace(students, steps={node: 2 * steps for node, steps in students.steps.items()})
     job.expect(students)
@@ -69,9 +70,15 @@ def _distil(job: Job, source: Source, fine_tune: bool) -> Outcome:
     return job.scored_round(Question(task, Score, tensors), students)
 
 
+def _fair_share(rows: list[int], total: int) -> int:
+    """The highest limit on each node's rows that keeps their sum within the total."""
+    limits = range(1, max(rows) + 1)
+    return max(bisect_right(limits, total, key=lambda limit: np.minimum(rows, limit).sum()), 1)
+
+
 def _teacher(job: Job, upload: UploadRows, quantiles: Floats) -> TrainedModel:
     inputs, classes = upload.encoding.inputs, len(upload.encoding.classes)
-    most_rows = {node: math.ceil(upload.share * summary.train_rows) for node, summary in job.nodes.items()}
+    most_rows = {node: min(upload.most_rows, summary.train_rows) for node, summary in job.nodes.items()}
 
     def check(answer: Answer[NoFacts]) -> None:
         x, y = answer.tensors["x"], answer.tensors["y"]

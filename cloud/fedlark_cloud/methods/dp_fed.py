@@ -15,12 +15,12 @@ from fedlark_cloud.job import Job, Outcome
 from fedlark_cloud.registry import method
 from fedlark_cloud.rounds import Round
 from fedlark_cloud.scheduling import Clock
-from fedlark_cloud.survey import survey
+from fedlark_cloud.survey import check_budgets, survey
 from fedlark_cloud.workload import Workload, federated
 from fedlark_core import codec
 from fedlark_core.arrays import Tensors
 from fedlark_core.config.model import Recipe
-from fedlark_core.tasks.private import Budget, TrainPrivately
+from fedlark_core.tasks.private import Budget, CheckBudget, TrainPrivately
 from fedlark_core.trained_model import TrainedModel
 
 _BUDGET_BYTES = 64
@@ -31,10 +31,16 @@ _MOST_NOISE = 0.25
 @method("dp-fed")
 def dp_fed(job: Job) -> Outcome:
     config = job.config
+    epochs = (
+        config.rounds
+        and config.local_epochs
+        and config.local_epochs * math.ceil(config.rounds * config.participation)
+    )
+    check_budgets(job, job.method, CheckBudget(batch_rows=config.recipe.batch_rows, epochs=epochs))
     model = job.new_model(survey(job, private=True))
     model.blueprint.architecture.check_private()
     recipe = config.recipe.model_copy(update={"learning_rate": config.privacy.learning_rate})
-    everyone = federated(job.session, recipe, len(codec.encode({"update": model.weights})) + _BUDGET_BYTES)
+    everyone = federated(job.account, recipe, len(codec.encode({"update": model.weights})) + _BUDGET_BYTES)
     position = {node: i for i, node in enumerate(job.nodes)}
     state: Tensors = {"weights": model.weights, "spent": np.zeros(len(position), bool)}
 

@@ -10,4 +10,4 @@ from fedlark_core.tasks.basic import TrainAlone
 
 @method("local")
 def local(job: Job) -> Outcome:
-    return job.scored_round(Question(TrainAlone(method=job.method), Score), workload.alone(job.session))
+    return job.scored_round(Question(TrainAlone(method=job.method), Score), workload.alone(job.account))

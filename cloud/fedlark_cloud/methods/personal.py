@@ -51,7 +51,7 @@ def _train_together(job: Job, model: TrainedModel) -> TrainedModel:
         "kept": model.weights,
         "m": zeros,
         "v": zeros,
-        "lowest": np.full(1, np.inf),
+        "lowest_losses": np.full(len(job.nodes), np.nan),
     }
     for round_ in job.rounds(state, work):
         updates = round_.train(model.with_weights(state["weights"]), settings.recipe)
@@ -64,10 +64,16 @@ def _train_together(job: Job, model: TrainedModel) -> TrainedModel:
         rate = settings.server_rate * min(1, done / _WARM_UP_ROUNDS, 2 * left / (done - 1 + left))
         step = rate * (direction - _WEIGHT_DECAY * state["weights"][:count])
         state["weights"] = state["weights"] + np.concatenate([step, mean[count:]])  # buffers take the mean
-        loss = round_.metrics.get("loss", 0.0)
-        state["lowest"] = np.minimum(state["lowest"], loss)
-        if loss <= _LOSS_TOLERANCE * state["lowest"][0]:
+        # Nodes' losses differ far more than rounds' do, so only the same nodes can be compared.
+        losses, lowest = (
+            np.array([round_.losses.get(node, np.nan) for node in job.nodes]),
+            state["lowest_losses"],
+        )
+        both = ~np.isnan(losses + lowest)
+        if losses[both].sum() <= _LOSS_TOLERANCE * lowest[both].sum():
             state["kept"] = state["weights"]
+        is_lower = losses[both].sum() <= lowest[both].sum()
+        state["lowest_losses"] = np.where(np.isnan(lowest) | (both & is_lower), losses, lowest)
     return model.with_weights(state["kept"])
 
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from fedlark_cloud.gateway.devices import Device
 from fedlark_cloud.runbook import State
-from fedlark_core.results import RoundRecord
+from fedlark_core.results import Coverage, RoundRecord
 
 T = TypeVar("T")
 
@@ -113,7 +113,10 @@ class Node(Body):
     p_w: float | None = None
     relayed: bool | None = None
     epsilon: dict[str, float] = {}
-    """Privacy spent, by method."""
+    """Privacy spent, by method, for one changed row."""
+    epsilon_covers: dict[str, Coverage] = {}
+    noisy: bool = False
+    """Its accuracies are DP releases, with noise in them."""
     accuracy: dict[str, float] = {}
     """On its test rows, by finished method."""
     gain_over_local: dict[str, float] = {}

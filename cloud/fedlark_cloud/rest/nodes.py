@@ -53,16 +53,19 @@ def _add_round(node: Node, record: RoundRecord) -> None:
     node.relayed = bool(plan.x[name]) if name in plan.x else None
     if name in record.epsilon:
         node.epsilon[record.method] = record.epsilon[name]
+        node.epsilon_covers[record.method] = "uploads only"
 
 
 def _add_scores(node: Node, result: Result) -> None:
     for name, method in result.methods.items():
         if score := method.nodes.get(node.id):
             node.accuracy[name] = score.accuracy
-            if score.epsilon is None:
+            node.noisy |= score.noisy
+            if score.epsilon is None or method.epsilon_covers is None:
                 node.epsilon.pop(name, None)
+                node.epsilon_covers.pop(name, None)
             else:
-                node.epsilon[name] = score.epsilon
+                node.epsilon[name], node.epsilon_covers[name] = score.epsilon, method.epsilon_covers
     if (alone := node.accuracy.get("local")) is not None:
         node.gain_over_local = {
             name: value - alone for name, value in node.accuracy.items() if name != "local"

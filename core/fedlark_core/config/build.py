@@ -3,12 +3,14 @@
 import difflib
 import reprlib
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
 from fedlark_core.config.presets import PRESETS
+from fedlark_core.config.privacy import PrivacyConfig
+from fedlark_core.config.radio import RadioConfig
 from fedlark_core.config.run import RunConfig
 from fedlark_core.errors import FedlarkError
 
@@ -21,9 +23,37 @@ def build_config(preset: str = "frames", *layers: Mapping[str, Any]) -> RunConfi
     for layer in (PRESETS[preset], *layers):
         _merge(settings, layer, RunConfig, "")
     try:
+        config = RunConfig.model_validate(settings)
+        _follow(config, settings, stated_settings(*layers))
         return RunConfig.model_validate(settings)
     except ValidationError as error:
         raise FedlarkError(explain(error)) from None
+
+
+def stated_settings(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """The layers as one, with dotted keys down to the settings themselves."""
+
+    def dotted(table: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for key, value in table.items():
+            if isinstance(value, Mapping) and prefix + key not in ("data.categories", "data.bounds"):
+                yield from dotted(value, f"{prefix}{key}.")
+            else:
+                yield prefix + key, value
+
+    return {key: value for layer in layers for key, value in dotted(layer, "")}
+
+
+def _follow(config: RunConfig, settings: dict[str, Any], stated: Mapping[str, Any]) -> None:
+    """Moves the settings that depend on one which the user gave, unless the user gave both."""
+    if "radio.noise_w" not in stated:
+        usual = RadioConfig()
+        settings["radio"]["noise_w"] = usual.noise_w * (config.radio.bandwidth_hz / usual.bandwidth_hz)
+    if "privacy.epsilon" in stated and "privacy.noise_multiplier" not in stated:
+        settings["privacy"]["noise_multiplier"] = None
+    elif config.privacy.noise_multiplier and config.privacy.epsilon != PrivacyConfig().epsilon:
+        raise FedlarkError(
+            "privacy.noise_multiplier decides the epsilon of dp-fed: set it or privacy.epsilon"
+        )
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

@@ -12,7 +12,8 @@ MAX_NODES = 100_000
 MAX_CLASSES = 1_000
 MAX_CATEGORIES = 1_000
 MAX_COLUMNS = 10_000
-MAX_SIMULATED_ROWS = 250_000_000
+MAX_ROWS = 250_000_000
+"""Of one node, and of the simulator in all."""
 TRUTH_VALUES = {"true": "1", "false": "0"}
 
 
@@ -52,11 +53,11 @@ class DataConfig(Section):
     error_value: Value | None = None
     """The label value that means an error. Every other value then means success."""
     features: tuple[Name, ...] | None = Field(default=None, min_length=1, max_length=MAX_COLUMNS)
-    """The input columns. By default all but the label, the node, the time and those in `ignore`."""
+    """The input columns. By default all but the label, the node, `ignore`, times, notes and empty ones."""
     ignore: tuple[Name, ...] = Field(default=("t", "peer"), max_length=MAX_COLUMNS)
     """Columns that are not features, unless `features` names them."""
     time: Name | None = None
-    """The column that puts rows in time order: by default `t`, if there is one. "" keeps the file's order."""
+    """The column that orders the rows: by default `t`, `timestamp` or the like. "" keeps their order."""
     node: Name = "node"
     """The column that names each row's node, when one table holds them all."""
     decimal: Literal[".", ","] | None = None
@@ -92,8 +93,8 @@ class DataConfig(Section):
     def _consistent(self) -> Self:
         if self.train_share + self.validation_share > 1 + 1e-9:
             raise ValueError("train_share and validation_share add up to more than 1")
-        if self.nodes * self.rows > MAX_SIMULATED_ROWS:
-            raise ValueError(f"nodes times rows is above the limit of {MAX_SIMULATED_ROWS:,}")
+        if self.nodes * self.rows > MAX_ROWS:
+            raise ValueError(f"nodes times rows is above the limit of {MAX_ROWS:,}")
         if self.label in (self.features or ()):
             raise ValueError(f"the label {self.label!r} cannot also be a feature")
         if self.error_value is not None and self.classes is not None:
@@ -105,3 +106,22 @@ class DataConfig(Section):
             if low >= high:
                 raise ValueError(f"the bounds of {column!r} must be [low, high] with low below high")
         return self
+
+
+COLUMN_KEYS = (
+    "label",
+    "error_value",
+    "features",
+    "ignore",
+    "time",
+    "node",
+    "decimal",
+    "categories",
+    "bounds",
+)
+READING_KEYS = tuple(
+    key
+    for key in DataConfig.model_fields
+    if key not in ("source", "features", "ignore", "classes", "categories", "bounds")
+)
+"""What only an edge's operator may set for its own data. The other keys narrow it, or shape the model."""

@@ -12,8 +12,8 @@ class PersonalConfig(Section):
 
     model: ModelSpec = ModelSpec(hidden=(32,), dropout=0.0)
     """The shared model, and each node's."""
-    extra_inputs: int = Field(default=384, ge=0, le=4096)
-    """Most inputs to add to the encoding, as ramps and common values of the numeric columns."""
+    extra_inputs: int = Field(default=192, ge=0, le=4096)
+    """Most inputs to add to the encoding, as ramps of the numeric columns."""
     recipe: Recipe = Recipe(learning_rate=0.2, momentum=0.0, weight_decay=1e-4, batch_rows=64)
     """The local steps of a federated round."""
     planning: PlanningConfig = PlanningConfig(progress=45, steps_per_halving=1.5, cycles_per_row=5e4)

@@ -15,6 +15,10 @@ class VehiclesConfig(Section):
 
     pictures: bool = True
     """Keep sample digits and a t-SNE map of the held-out images with the last method, for the report."""
+    xi: float = Field(default=1.0, gt=0, le=1)
+    """The weight of the mean gradient in each vehicle's local loss. The planned progress goes as 1 / xi."""
+    freeze_resources: bool = False
+    """The fixed-i scenarios also keep the first round's f and p, as in the slides, and pick only relays."""
 
 
 class LeanConfig(Section):

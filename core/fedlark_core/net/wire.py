@@ -6,7 +6,7 @@ from fedlark_core.messages import Assignment, Order, Problem, Reply
 from fedlark_core.radio.csi import Setting
 from fedlark_core.v1 import fleet_pb2 as pb
 
-PROTOCOL = 1
+PROTOCOL = 2
 _AGENT_PROBLEMS = ("", "refused", "skipped", "failed")
 
 

@@ -15,6 +15,14 @@ Source = Literal["private", "smote", "raw"]
 """What a node uploads: SMOTE on a DP sample, SMOTE on its rows, or its rows. Each is the level it needs."""
 
 
+class CheckBudget(PrivateTask):
+    """Refuse now, with what is left, if the node's cap would stop a DP method before its end."""
+
+    batch_rows: int | None = None
+    epochs: int | None = None
+    """With `privacy.noise_multiplier`, the passes of DP-SGD that the node can expect, if they are known."""
+
+
 class TrainPrivately(PrivateTask):
     """Train from `weights` by DP-SGD, and upload the change, as `update`, with a Budget."""
 
@@ -37,8 +45,8 @@ class UploadRows(Task):
 
     source: Source
     encoding: Encoding
-    share: float = Field(gt=0, le=1)
-    """The share of its rows that each node works from, so that the cloud can hold them all."""
+    most_rows: int = Field(ge=1)
+    """Of one node, so that the cloud can hold them all."""
 
     @property
     def level(self) -> Level:

@@ -41,11 +41,11 @@ class Sampler:
     def __init__(self, job: Job, batch_rows: int | None) -> None:
         self.job = job
         self._rows = rows = len(job.y)
-        self.batch_rows: float = (
-            rows * job.privacy.sample_rate if job.privacy else min(batch_rows or rows, rows)
-        )
+        self.batch_rows: float = min(batch_rows or rows, rows)
+        if job.privacy:
+            self.batch_rows = (job.privacy.public_rows or rows) * job.privacy.sample_rate
         self.full_batch = job.privacy is None and self.batch_rows == rows
-        self.epoch_steps = int(-(-rows // self.batch_rows))
+        self.epoch_steps = max(int(-(-rows // self.batch_rows)), 1)
         self._generator = np.random.default_rng(job.seed)
         self._shuffled = _shuffled(
             self._generator, rows, int(self.batch_rows), min(self.epoch_steps, job.steps)
@@ -61,7 +61,7 @@ class Sampler:
         """(steps, rows) row numbers, where -1 pads a short batch."""
         if self.job.privacy:
             sample = self.job.privacy.stream.poisson_sample(steps * self._rows, self.job.privacy.sample_rate)
-            step, row = np.divmod(sample, self._rows)
+            step, row = np.divmod(sample, max(self._rows, 1))
             sizes = np.bincount(step, minlength=steps)
             batches = np.full((steps, max(sizes.max(), 1)), -1)
             batches[np.arange(batches.shape[1]) < sizes[:, None]] = row
@@ -140,6 +140,8 @@ class Feed:
         shares = np.zeros((steps, nodes, 1, width), np.float32)
         for node, (sampler, drawn) in enumerate(zip(self._samplers, draws, strict=True)):
             job, (own_steps, own_width), real = sampler.job, drawn.shape, drawn >= 0
+            if not len(job.y):  # Under DP-SGD such a node still sends noise, or its silence would tell.
+                continue
             own_x = x[:own_steps, node, :own_width, :-1]
             own_x[:] = job.x if sampler.full_batch else job.x.take(drawn, axis=0)
             own_x[~real] = 0

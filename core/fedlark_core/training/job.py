@@ -15,6 +15,8 @@ class DpSgd:
     sample_rate: float
     clip: float
     stream: SecureStream
+    public_rows: int | None = None
+    """The row count that the expected batch size follows from, where the true one is a secret."""
 
 
 @dataclass(frozen=True)

@@ -118,6 +118,9 @@ class MlpStack:
         for error, below in zip(errors[1:], hidden, strict=True):
             squares.addcmul_(_squared_norms(error), _squared_norms(below.output), value=UNIT**-2)
         factors = limits / torch.maximum(squares.sqrt_(), limits)
+        if not squares.sum().isfinite():  # A row that overflows counts as zero, or the NaN would betray it.
+            for tensor in (factors, *errors, *(layer.output for layer in hidden)):
+                tensor.nan_to_num_(0, 0, 0)
         for error in errors:
             error.mul_(factors)
 

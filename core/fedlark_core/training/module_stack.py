@@ -85,5 +85,7 @@ class ModuleStack:
         pieces = [piece.reshape(len(x), -1) for piece in by_row.values()]
         norms = torch.stack([piece.norm(dim=1) for piece in pieces]).norm(dim=0)
         factors = torch.minimum(shares, limit / norms)
+        if not norms.sum().isfinite():  # A row that overflows counts as zero, or the NaN would betray it.
+            factors, pieces = factors.nan_to_num(0), [piece.nan_to_num(0, 0, 0) for piece in pieces]
         for gradient, piece in zip(self._gradients, pieces, strict=True):
             gradient.addmv_(piece.T, factors)

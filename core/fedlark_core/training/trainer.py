@@ -52,7 +52,9 @@ def train(
     for job in jobs:
         _check(architecture, job)
     samplers = {
-        n: Sampler(job, recipe.batch_rows) for n, job in enumerate(jobs) if job.steps > 0 and len(job.y)
+        n: Sampler(job, recipe.batch_rows)
+        for n, job in enumerate(jobs)
+        if job.steps > 0 and (len(job.y) or (job.privacy and job.privacy.public_rows))
     }
     groups = _groups(architecture, samplers, device, threads)
     workers = min(threads, len(groups))

@@ -201,14 +201,22 @@ class Offer(_message.Message):
     SIMULATED_FIELD_NUMBER: _builtins.int
     CREDIT_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    STATED_JSON_FIELD_NUMBER: _builtins.int
+    FINDINGS_FIELD_NUMBER: _builtins.int
     open_id: _builtins.int
     dataset: _builtins.str
     simulated: _builtins.bool
     credit: _builtins.str
     error: _builtins.str
     """Why the agent cannot open the dataset."""
+    stated_json: _builtins.str
+    """The data settings that the agent's operator gave."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def findings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What about the data would spoil a run."""
+
     def __init__(
         self,
         *,
@@ -218,10 +226,12 @@ class Offer(_message.Message):
         simulated: _builtins.bool = ...,
         credit: _builtins.str = ...,
         error: _builtins.str = ...,
+        stated_json: _builtins.str = ...,
+        findings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["credit", b"credit", "dataset", b"dataset", "error", b"error", "nodes", b"nodes", "open_id", b"open_id", "simulated", b"simulated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["credit", b"credit", "dataset", b"dataset", "error", b"error", "findings", b"findings", "nodes", b"nodes", "open_id", b"open_id", "simulated", b"simulated", "stated_json", b"stated_json"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fedlark_core.arrays import Ints
-from fedlark_core.config.data import DataConfig
+from fedlark_core.config.data import COLUMN_KEYS, DataConfig
 from fedlark_core.errors import FedlarkError
 from fedlark_core.node_ids import check_node_ids
 from fedlark_core.rows import Rows
@@ -50,13 +50,35 @@ class Dataset:
     reach: int = 1
     """The most rows that differ if one record of the user's file does."""
 
+    @property
+    def is_dealt(self) -> bool:
+        """Whether the nodes are shares of one pool."""
+        return self.config.partition is not None or self.kind == "images"
+
+    @property
+    def is_dealt_by_label(self) -> bool:
+        return self.config.partition not in (None, "iid")
+
+    def ignores(self, key: str) -> str | None:
+        """Why this key of `data` has no effect here, if it has none."""
+        needs = {"classes_per_node": "label-skew", "dirichlet_alpha": "dirichlet"}
+        if key in needs and self.config.partition != needs[key]:
+            return f'it is for data.partition = "{needs[key]}"'
+        if key in ("rows", "drift") and not self.simulated:
+            return "it is for the simulator"
+        if key == "nodes" and not (self.simulated or self.is_dealt):
+            return "these data name their own nodes; data.partition deals them anew"
+        if key in COLUMN_KEYS and self.kind == "images":
+            return "images have no columns"
+        return None
+
     def read(self, node: str, blind: bool = False) -> NodeRows:
         """The node's rows, split in time order. A part of a very small node may be empty.
 
-        A `blind` split counts the rows with no label too, so that its sizes say nothing about any cell.
+        A `blind` split counts unlabelled rows and keeps empty columns, so that its shape betrays no cell.
         """
         rows, unlabelled, remarks = self.load(node)
-        gaps = unlabelled if blind else unlabelled[:0]
+        rows, gaps = (tables.with_empty_columns(rows), unlabelled) if blind else (rows, unlabelled[:0])
         total = len(rows) + len(gaps)
         shares = np.cumsum([self.config.train_share, self.config.validation_share])
         ends = (shares * total + 1e-6).astype(int)
@@ -151,10 +173,7 @@ def _table_a_node(
     frames: Callable[[str], pd.DataFrame], nodes: list[str], config: DataConfig, seed: int
 ) -> Dataset:
     if config.partition is not None:
-        pooled = pd.concat(map(frames, sorted(nodes)))
-        return _one_table(
-            cells.tidy(pooled.reset_index(drop=True), "the pooled tables"), "pool", config, seed
-        )
+        return _one_table(cells.pooled([frames(node) for node in sorted(nodes)]), "pool", config, seed)
 
     def load(node: str) -> tables.Table:
         frame = frames(node)

@@ -37,17 +37,19 @@ def _label_skew_shares(classes: int, config: DataConfig, generator: np.random.Ge
 
 
 def deal(labels: Ints, config: DataConfig, seed: int) -> Ints:
-    """Each row's node, or -1 for a row with no label.
+    """Each row's node, or -1 for a row with no label in a deal by label.
 
     iid: equal random shares. label-skew: each node holds `classes_per_node` classes (McMahan et al. 2017).
     dirichlet: each class is shared out in proportions drawn from Dir(alpha) (Yurochkin et al. 2019).
     """
     generator = generator_for(seed, "partition")
     owners = np.full(len(labels), -1)
-    labelled = generator.permutation(np.flatnonzero(labels >= 0))
+    is_iid = config.partition in (None, "iid")
+    # An IID deal reads no cell, so a changed row changes one node alone.
+    labelled = generator.permutation(np.flatnonzero(is_iid | (labels >= 0)))
     if config.nodes > len(labelled):
         raise FedlarkError(f"cannot deal {len(labelled):,} rows to {config.nodes:,} nodes: lower data.nodes")
-    if config.partition in (None, "iid"):
+    if is_iid:
         owners[labelled] = np.arange(len(labelled)) % config.nodes
         return owners
     members = [labelled[rows] for rows in group(labels[labelled], int(labels.max()) + 1) if len(rows)]

@@ -26,6 +26,8 @@ _NOTES_NAME = re.compile(r"(note|comment|remark)s?")
 _LEAST_FREE_TEXTS = 20
 _QUANTITY = re.compile(r"[+-]?\d+([.,]\d+)? ?[^\d\s]{1,8}")
 
+_EMPTY = "is empty"
+
 
 @dataclass(frozen=True)
 class TableRows(Rows):
@@ -232,13 +234,22 @@ def all_rows(frame: pd.DataFrame, config: DataConfig) -> Rows:
         _check_categories(frame, column, config)
     values, categories = feature_values(frame, columns, [*text, *config.categories])
     if empty := set(_empty_columns(values, columns, config)):
-        left_out |= dict.fromkeys(sorted(empty), "is empty")
+        left_out |= dict.fromkeys(sorted(empty), _EMPTY)
         values = values.compress([column not in empty for column in columns], axis=1)
         columns = [column for column in columns if column not in empty]
         categories = {column: names for column, names in categories.items() if column not in empty}
     numeric = set(columns) - set(categories)
     units = {column: unit for column, unit in cells.units_of(frame).items() if column in numeric}
     return TableRows(values, tuple(columns), labels, classes, categories, None, units, time, left_out)
+
+
+def with_empty_columns(rows: Rows) -> Rows:
+    """Takes back, as missing cells, the columns that were left out for having none."""
+    left_out = rows.left_out if isinstance(rows, TableRows) else {}
+    if not (empty := [column for column, cause in left_out.items() if cause == _EMPTY]):
+        return rows
+    columns = tuple(sorted([*rows.columns, *empty], key=natural_key))
+    return replace(rows, values=np.column_stack([rows.cells(column) for column in columns]), columns=columns)
 
 
 def own_rows(rows: Rows, positions: Ints | None, config: DataConfig) -> Table:

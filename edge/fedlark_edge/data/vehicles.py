@@ -30,6 +30,13 @@ class RoadDataset(Dataset):
     shared_images: int
     is_public: bool
 
+    @property
+    def is_dealt_by_label(self) -> bool:
+        return True
+
+    def ignores(self, key: str) -> str | None:
+        return None if key in ("source", "nodes", "classes_per_node") else "vehicles are dealt as published"
+
     def read(self, node: str, blind: bool = False) -> NodeRows:
         rows, split = self.load(node).rows, self.train_rows[node]
         return NodeRows(rows[:split], rows[:0], rows[split:], 0, (split, 0, len(rows) - split))

@@ -1,49 +1,25 @@
-"""Renyi DP accounting, on Opacus's analysis. Neighbouring datasets differ by one row, added or removed."""
+"""Renyi DP accounting. Neighbouring tables are equally long, and one row differs in any of its cells."""
 
 import math
-import warnings
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
+from scipy.special import comb, logsumexp
 
 from fedlark_core.arrays import Floats
 
-ORDERS = (
-    1.25,
-    1.5,
-    1.75,
-    2,
-    2.5,
-    3,
-    3.5,
-    4,
-    5,
-    6,
-    7,
-    8,
-    9,
-    10,
-    12,
-    14,
-    16,
-    20,
-    24,
-    32,
-    48,
-    64,
-    128,
-    256,
-    512,
-)
+ORDERS = (1.25, 1.5, 1.75, 2, 2.5, 3, 3.5, *range(4, 11), 12, 14, 16, 20, 24, 32, 48, 64, 128, 256, 512)
 """Ledgers store one number for each of these, so changing them changes the state format."""
 
 _NOISE_STEP = 1.01
 """Calibrated noise is a power of this: at most 1% above the least, and nodes share cached curves."""
 _NOISE_POWERS = range(-120, 1400)
 """Noise multipliers from 0.3 to a million."""
+_ORDERS = np.array(ORDERS)
+_MOST_GRID_POINTS = 8192
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,38 +34,70 @@ class Cost:
     def __add__(self, other: "Cost") -> "Cost":
         return Cost(self.rdp + other.rdp, self.failure + other.failure)
 
+    def __sub__(self, other: "Cost") -> "Cost":
+        return Cost(np.maximum(self.rdp - other.rdp, 0), max(self.failure - other.failure, 0))
+
+    def at_least(self, other: "Cost") -> "Cost":
+        return Cost(np.maximum(self.rdp, other.rdp), max(self.failure, other.failure))
+
     def __mul__(self, times: float) -> "Cost":
         return Cost(self.rdp * times, self.failure * times)
 
     def epsilon(self, delta: float) -> float:
+        """By theorem 21 of Balle et al. (AISTATS 2020), at the best order."""
         if self.failure >= delta:
             return math.inf
         if not self.rdp.any():
             return 0.0
-        from opacus.accountants.analysis.rdp import get_privacy_spent
+        slack = np.log1p(-1 / _ORDERS) - np.log((delta - self.failure) * _ORDERS) / (_ORDERS - 1)
+        return max(float((self.rdp + slack).min()), 0.0)
 
-        # Opacus warns when the best order is the first or last; the bound holds all the same.
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            epsilon, _ = get_privacy_spent(orders=ORDERS, rdp=self.rdp, delta=delta - self.failure)
-        return max(float(epsilon), 0.0)
+
+def gaussian(noise_multiplier: float) -> Cost:
+    """One release whose noise has a deviation of this many times the most that a changed row can move it."""
+    return Cost(_ORDERS / (2 * noise_multiplier**2))
 
 
 @lru_cache(maxsize=16_384)
-def gaussian(noise_multiplier: float, sample_rate: float = 1.0) -> Cost:
-    """One Gaussian release of a Poisson sample: the noise's deviation is a multiple of the L2 sensitivity."""
-    from opacus.accountants.analysis.rdp import compute_rdp
+def dp_sgd_step(noise_multiplier: float, sample_rate: float, reach: int = 1) -> Cost:
+    """One noisy sum of a Poisson sample's clipped gradients, when up to `reach` rows differ.
 
-    return Cost(compute_rdp(q=sample_rate, noise_multiplier=noise_multiplier, steps=1, orders=ORDERS))
+    At worst each differing row pulls the sum one clip one way in one table, and the other way in the other
+    (Lebeda et al. 2024; for several rows, Schuchardt et al. 2024). The divergence of those two mixtures of
+    Gaussians is integrated numerically. Opacus and dp-accounting have it only for an added row.
+    """
+    unsampled = gaussian(noise_multiplier / (2 * reach)).rdp
+    if sample_rate >= 1:
+        return Cost(unsampled)
+    drawn = np.arange(reach + 1)[:, None]
+    log_chance = np.log(comb(reach, drawn)) + drawn * math.log(sample_rate)
+    log_chance += (reach - drawn) * math.log1p(-sample_rate)
+    shift = drawn / noise_multiplier
+    farthest = reach / noise_multiplier
+    rdp = unsampled.copy()
+    for index, order in enumerate(ORDERS):
+        spacing = 0.5 / math.sqrt(1 + order * farthest**2 / 4)  # half of the narrowest possible peak
+        low, high = -10 - farthest, 10 + (2 * order - 1) * farthest
+        if (high - low) / spacing > _MOST_GRID_POINTS:
+            break  # Orders this high are never the best, and the unsampled bound holds for them.
+        z = np.arange(low, high, spacing)
+        one, other = (np.logaddexp.reduce(log_chance - (z - way * shift) ** 2 / 2) for way in (1, -1))
+        moment = logsumexp(order * one + (1 - order) * other) + math.log(spacing / math.sqrt(2 * math.pi))
+        rdp[index] = np.clip(moment / (order - 1), 1e-15, rdp[index])
+    return Cost(rdp)
 
 
-def calibrate(
-    epsilon: float, delta: float, spent: Cost, steps: int = 1, sample_rate: float = 1.0
-) -> float | None:
-    """The least noise multiplier that keeps `spent` and `steps` releases within epsilon, if there is one."""
+def changed_row_bound(added_row: Cost) -> Cost:
+    """A cost for an added or removed row, as one for a changed row (Mironov 2017, corollary 4)."""
+    at_twice = np.append(added_row.rdp, np.inf)[np.searchsorted(_ORDERS, 2 * _ORDERS)]
+    return Cost((1 + (_ORDERS - 0.5) / (_ORDERS - 1)) * at_twice, added_row.failure)
+
+
+def calibrate(epsilon: float, delta: float, cost_at: Callable[[float], Cost]) -> float | None:
+    """The least noise multiplier whose cost is within epsilon, if there is one."""
 
     def too_little(index: int) -> bool:
-        step = gaussian(_NOISE_STEP ** _NOISE_POWERS[index], sample_rate)
-        return (spent + step * steps).epsilon(delta) > epsilon
+        return cost_at(_NOISE_STEP ** _NOISE_POWERS[index]).epsilon(delta) > epsilon
 
     index = _count_while(too_little, len(_NOISE_POWERS))
     return _NOISE_STEP ** _NOISE_POWERS[index] if index < len(_NOISE_POWERS) else None

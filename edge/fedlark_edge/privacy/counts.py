@@ -15,10 +15,10 @@ def noisy(counts: Floats | Ints, noise: float, stream: SecureStream) -> Floats:
 
 
 def frequent_names(
-    counts: Mapping[str, float], noise: float, failure: float, stream: SecureStream
+    counts: Mapping[str, float], noise: float, failure: float, reach: int, stream: SecureStream
 ) -> dict[str, float]:
-    """The names whose noisy count is so high that a name in a single row gets there with chance `failure`."""
+    """The names whose noisy count is so high that one record brings any there with chance `failure`."""
     names = sorted(counts)
     released = noisy(np.array([counts[name] for name in names]), noise, stream)
-    threshold = 1.5 - noise * ndtri(failure)
+    threshold = reach + 0.5 - noise * ndtri(failure / reach)
     return {name: float(count) for name, count in zip(names, released, strict=True) if count > threshold}

@@ -88,16 +88,23 @@ class _TextBins:
 
 
 def private_sample(
-    rows: Rows, encoding: Encoding, quantiles: Floats, noise_multiplier: float, stream: SecureStream
+    rows: Rows,
+    size: int,
+    encoding: Encoding,
+    quantiles: Floats,
+    noise_multiplier: float,
+    stream: SecureStream,
 ) -> Rows:
-    """About as many rows as there are, at the cost of `RELEASES` Gaussian releases with this multiplier.
+    """About as many rows as there are, from `RELEASES` Gaussian releases.
 
-    `quantiles` holds evenly spaced quantiles of each numeric column. Like `encoding`, it must be public.
+    Their noise is this multiple of one row's part in them. A changed row moves each by root 2 times that.
+    `quantiles` holds evenly spaced quantiles of each numeric column. Like `encoding` and `size`, the rough
+    number of rows, it must be public.
     """
     table, labels = encoding.table(rows), encoding.labels(rows)
     width = table.shape[1]
     noise = noise_multiplier * np.sqrt(width)  # a row counts once in every column
-    count = int(np.clip(len(rows) / len(encoding.classes) / (_ROWS_PER_BIN * noise), 8, 64))
+    count = int(np.clip(size / len(encoding.classes) / (_ROWS_PER_BIN * noise), 8, 64))
     bins: list[_NumericBins | _TextBins] = [
         _NumericBins.of(column, count, name in encoding.flagged)
         for name, column in zip(encoding.numeric, quantiles, strict=True)
@@ -200,7 +207,7 @@ def _correlations(
         variance[i] = max(shares @ score**2, 0.05)
         scores[:, i] = score[found] / np.sqrt(variance[i])
 
-    # With rows at most this long, one row moves the second moments by at most `limit` in Frobenius norm.
+    # With rows at most this long, one row's part in the second moments is at most `limit` in Frobenius norm.
     limit = width + 1.0
     scores *= np.sqrt(limit / np.maximum((scores**2).sum(axis=1, keepdims=True), limit))
     released = noisy(scores.T @ scores, noise_multiplier * limit, stream)

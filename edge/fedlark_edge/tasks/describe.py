@@ -17,20 +17,18 @@ def describe(work: Work[Describe]) -> Iterator[Reply]:
 
 
 def _summary(node: Node, is_private: bool) -> NodeSummary:
-    train, validation, test = parts = node.rows.train, node.rows.validation, node.rows.test
-    if not len(train) or not len(test):
-        raise SkipError(f"its {sum(map(len, parts))} usable rows are too few to both train and test on")
-    counts = NodeSummary(
-        train_rows=len(train),
-        validation_rows=len(validation),
-        test_rows=len(test),
-        dropped_rows=node.rows.dropped,
-    )
+    train, _, test = parts = node.rows.train, node.rows.validation, node.rows.test
+    train_rows, validation_rows, test_rows = sizes = node.rows.sizes
+    if not train_rows or not test_rows:
+        lacking = "test" if train_rows else "training"
+        raise SkipError(f"the split of its {sum(sizes)} usable rows leaves no {lacking} rows")
+    counts = NodeSummary(train_rows=train_rows, validation_rows=validation_rows, test_rows=test_rows)
     if is_private:
         return counts
     labels = np.concatenate([part.labels for part in parts])
     return counts.model_copy(
         update={
+            "dropped_rows": node.rows.dropped,
             "error_rate": float(np.mean(labels)) if train.classes == BINARY_CLASSES else None,
             "majority_accuracy": float(np.mean(test.labels == np.bincount(train.labels).argmax())),
             "repeat_accuracy": float(np.mean(test.labels == labels[-len(test) - 1 : -1])),

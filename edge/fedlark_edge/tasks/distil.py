@@ -11,8 +11,7 @@ from fedlark_core.tasks.private import Distil, UploadRows
 from fedlark_core.trained_model import Blueprint, TrainedModel
 from fedlark_core.training.trainer import Job, Trained
 from fedlark_edge.own_model import keep_and_score, own_job
-from fedlark_edge.privacy.budget import survey_cost
-from fedlark_edge.privacy.uploads import sample_series, upload_rows
+from fedlark_edge.privacy.uploads import upload_rows
 from fedlark_edge.work import Encoded, Examples, Node, SkipError, Work, handles
 
 _VALIDATION_EVERY = 5
@@ -20,14 +19,13 @@ _VALIDATION_EVERY = 5
 
 @handles(UploadRows)
 def upload(work: Work[UploadRows]) -> Iterator[Reply]:
-    task, privacy = work.task, work.config.privacy
+    task = work.task
 
     def answer(node: Node) -> Reply:
         x, y = upload_rows(work, node, task)
         epsilon = None
         if task.source == "private":
-            sample = node.state.spent(sample_series(node.rows.train, task.encoding, privacy))
-            epsilon = (survey_cost(privacy) + sample).epsilon(privacy.delta)
+            epsilon = work.epsilon(node, "sample")
         return node.reply({"x": x, "y": y.astype(np.int16)}, epsilon=epsilon)
 
     return work.each(answer)

@@ -1,22 +1,15 @@
-"""A node's side of `personal`: its common values, and adapting the shared model to its own rows."""
+"""A node's side of `personal`: adapting the shared model to its own rows."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from fedlark_core.arrays import Float32s, Floats
 from fedlark_core.errors import FedlarkError
 from fedlark_core.messages import Reply
-from fedlark_core.tasks.personal import (
-    LEAST_REPEATS,
-    MOST_COMMON_VALUES,
-    Adapt,
-    CommonValues,
-    CountCommonValues,
-)
+from fedlark_core.tasks.personal import Adapt
 from fedlark_core.trained_model import TrainedModel
 from fedlark_core.training.loss import row_losses
 from fedlark_core.training.trainer import Job
@@ -38,23 +31,6 @@ _EVIDENCE = 0.2
 """What a validation row counts for. Neighbouring rows are far from independent, so it is well below 1."""
 _BATCH_NODES = 16
 """Nodes adapted at a time, which bounds the memory for their stops and resampled rows."""
-
-
-@handles(CountCommonValues)
-def count_common_values(work: Work[CountCommonValues]) -> Iterator[Reply]:
-    encoding = work.task.encoding
-
-    def answer(node: Node) -> Reply:
-        found = []
-        distinct = pd.DataFrame(encoding.table(node.rows.train)).drop_duplicates().to_numpy()
-        for column, cells in enumerate(distinct.T[: len(encoding.numeric)]):
-            values, counts = np.unique(cells[np.isfinite(cells)], return_counts=True)
-            top = np.argsort(-counts, kind="stable")[:MOST_COMMON_VALUES]
-            found += [(column, float(values[i]), int(counts[i])) for i in top if counts[i] >= LEAST_REPEATS]
-        found.sort(key=lambda entry: -entry[2])
-        return node.reply(facts=CommonValues(counts=tuple(found[:MOST_COMMON_VALUES])))
-
-    return work.each(answer)
 
 
 @handles(Adapt)

@@ -1,4 +1,4 @@
-"""A node's side of the survey. A noisy answer is stored, and sent again for the same question and rows."""
+"""A node's side of the survey. A noisy answer is stored, and sent again if the run repeats the question."""
 
 import hashlib
 from collections.abc import Callable, Iterator
@@ -9,14 +9,13 @@ import numpy as np
 
 from fedlark_core import codec
 from fedlark_core.arrays import Float32s, Floats
-from fedlark_core.config.data import MAX_CLASSES
 from fedlark_core.encoding import as_text, commonest, name_counts
 from fedlark_core.messages import Reply
 from fedlark_core.rows import Rows
 from fedlark_core.secure_random import SecureStream
 from fedlark_core.tasks.survey import (
+    MOST_NAMES,
     PUBLIC_CLASSES,
-    Count,
     Counted,
     CountNames,
     CountValues,
@@ -25,20 +24,21 @@ from fedlark_core.tasks.survey import (
     ReadHeader,
 )
 from fedlark_edge.privacy.accountant import Cost, gaussian
-from fedlark_edge.privacy.budget import naming_failure, survey_cost, survey_noise
 from fedlark_edge.privacy.counts import frequent_names, noisy
-from fedlark_edge.work import Node, SkipError, Work, handles
+from fedlark_edge.work import Node, Work, handles
 
 
 @handles(ReadHeader)
 def read_header(work: Work[ReadHeader]) -> Iterator[Reply]:
     def answer(node: Node) -> Reply:
         rows = node.rows.train
+        digits = np.array([name.isdigit() for name in rows.classes], bool)
         header = Header(
             columns=rows.columns,
             text=tuple(sorted(rows.categories)),
-            text_label=not any(name.isdigit() for name in rows.classes),
+            text_label=2 * digits[rows.labels].sum() < len(rows),
             bounds=rows.bounds,
+            units=dict(rows.units),
         )
         return node.reply(facts=header)
 
@@ -49,19 +49,19 @@ def read_header(work: Work[ReadHeader]) -> Iterator[Reply]:
 def count_names(work: Work[CountNames]) -> Iterator[Reply]:
     counted_columns = len(work.task.columns) + 1
     noise = _noise(work, counted_columns)
-    failure = naming_failure(work.config.privacy)
+    failure, reach = work.allowance.naming_failure, work.allowance.reach
 
     def count(rows: Rows, stream: SecureStream | None) -> bytes:
         def shown(counts: dict[str, float]) -> dict[str, float]:
             if stream:
-                counts = frequent_names(counts, noise, failure / counted_columns, stream)
-            return {name: counts[name] for name in commonest(counts, MAX_CLASSES)}
+                counts = frequent_names(counts, noise, failure / counted_columns, reach, stream)
+            return {name: counts[name] for name in commonest(counts, MOST_NAMES - len(PUBLIC_CLASSES))}
 
         classes = name_counts(rows.labels, rows.classes)
         public = np.array([classes.pop(name, 0.0) for name in PUBLIC_CLASSES])
         public = noisy(public, noise, stream) if stream else public
         categories = {
-            name: shown(name_counts(*as_text(_cells(rows, name), rows.categories.get(name))))
+            name: shown(name_counts(*as_text(rows.cells(name), rows.categories.get(name))))
             for name in work.task.columns
         }
         classes = shown(classes) | dict(zip(PUBLIC_CLASSES, public.tolist(), strict=True))
@@ -82,7 +82,10 @@ def count_values(work: Work[CountValues]) -> Iterator[Reply]:
 
     def count(rows: Rows, stream: SecureStream | None) -> bytes:
         counts = np.concatenate(
-            [_bin(_cells(rows, name), cuts) for name, cuts in zip(columns, edges, strict=True)]
+            [
+                _bin(rows.cells(name, work.task.units.get(name)), cuts)
+                for name, cuts in zip(columns, edges, strict=True)
+            ]
         )
         return codec.encode(
             {"counts": (noisy(counts, noise, stream) if stream else counts).astype(np.float32)}
@@ -95,10 +98,6 @@ def count_values(work: Work[CountValues]) -> Iterator[Reply]:
     return work.each(answer)
 
 
-def _cells(rows: Rows, name: str) -> Float32s:
-    return rows.values[:, rows.columns.index(name)]
-
-
 def _bin(cells: Float32s, edges: Floats) -> Floats:
     """Each cell counts at most once, whatever the edges are."""
     missing = np.isnan(cells)
@@ -107,35 +106,24 @@ def _bin(cells: Float32s, edges: Floats) -> Floats:
 
 
 def _noise(work: Work[Any], counted_columns: int) -> float:
-    """A row counts once in each column, so the sensitivity is the root of their number."""
-    share = work.task.budget_share
-    return (
-        0.0 if share is None else survey_noise(work.config.privacy) * float(np.sqrt(counted_columns / share))
-    )
+    """A row counts once in each column, so the sensitivity grows with the root of their number."""
+    if (share := work.task.budget_share) is None:
+        return 0.0
+    allowance = work.allowance
+    return allowance.survey_noise * allowance.count_sensitivity * float(np.sqrt(counted_columns / share))
 
 
 def _counted(
     work: Work[Any], node: Node, count: Callable[[Rows, SecureStream | None], bytes], failure: float = 0.0
 ) -> tuple[bytes, float | None]:
-    """What to send, and if it is private, the epsilon of the whole survey."""
-    task, privacy, rows = work.task, work.config.privacy, node.rows.train
-    _require_columns(task, rows)
+    """What to send, and if it is private, the epsilon that is set aside for the whole survey."""
+    task, rows, order = work.task, node.rows.train, work.order
     if task.budget_share is None:
         return count(rows, None), None
-    asked = f"{rows.digest()} {survey_noise(privacy)} {failure} {work.order.task_kind} {work.order.task_json}"
-    series = f"survey/{hashlib.sha256(asked.encode() + work.order.payload).hexdigest()}"
+    asked = hashlib.sha256(f"{order.task_kind} {order.task_json}".encode() + order.payload).hexdigest()
+    series = work.series(f"survey/{asked}")
     sent = node.state.released(series)
     if sent is None:
-        cost = gaussian(survey_noise(privacy)) * task.budget_share + Cost(failure=failure)
-        sent = node.state.release(series, cost, count(rows, work.secure_stream(node, series)))
-    return sent, survey_cost(privacy).epsilon(privacy.delta)
-
-
-def _require_columns(task: Count, rows: Rows) -> None:
-    own = set(rows.columns)
-    for name in (*task.numeric, *task.text, *task.columns):
-        if name not in own:
-            raise SkipError(f"it lacks the column {name!r}, which most nodes have")
-    for name in task.numeric:
-        if name in rows.categories:
-            raise SkipError(f"its column {name!r} holds text, where most nodes have numbers")
+        cost = gaussian(work.allowance.survey_noise) * task.budget_share + Cost(failure=failure)
+        sent = node.state.release(series, cost, count(rows, work.secure_stream(node, asked)))
+    return sent, work.epsilon(node)

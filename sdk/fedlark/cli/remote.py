@@ -1,7 +1,7 @@
 """The commands that talk to a running cloud: `submit`, `status`, `report` and `cancel`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -36,12 +36,11 @@ def submit(
     """Queue a run on the cloud, and print its id."""
     from fedlark.client import Client
     from fedlark.config_files import read_settings
-    from fedlark_core.config.build import build_config, parse_assignments
+    from fedlark_core.config.build import parse_assignments, stated_settings
 
     preset_name, from_file = read_settings(preset)
     options = {key: value for key, value in {"data.source": data, "seed": seed}.items() if value is not None}
-    config = build_config(preset_name, from_file, parse_assignments(assignments or ()), options)
-    settings = _changes(config.model_dump(mode="json"), build_config(preset_name).model_dump(mode="json"))
+    settings = stated_settings(from_file, parse_assignments(assignments or ()), options)
     with Client(url) as client:
         run_id = client.submit(preset_name, name=name, settings=settings).id
         typer.echo(run_id)
@@ -113,14 +112,6 @@ def cancel(run: Annotated[str, typer.Argument(metavar="RUN_ID")], url: Url = Non
     with Client(url) as client:
         record = client.cancel(run)
     typer.echo(f"run {record.id} is {record.state}")
-
-
-def _changes(settings: dict[str, Any], preset: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: _changes(value, preset[key]) if isinstance(value, dict) and preset.get(key) else value
-        for key, value in settings.items()
-        if value != preset.get(key)
-    }
 
 
 def _follow(client: "Client", run_id: str) -> None:

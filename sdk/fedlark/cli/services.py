@@ -11,13 +11,16 @@ import time
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from fedlark_core.config.privacy import Level
 from fedlark_core.errors import FedlarkError
 from fedlark_core.net.home import Home
+
+if TYPE_CHECKING:
+    from fedlark_core.config.run import RunConfig
 
 log = logging.getLogger(__name__)
 _NAMED_DATASET = re.compile(r"([A-Za-z][\w-]{0,63})=(.+)", re.DOTALL)
@@ -65,8 +68,7 @@ def cloud(
     from fedlark_cloud.autostart import Wanted
     from fedlark_core.config.build import parse_assignments
 
-    from_variable = _BETWEEN_ASSIGNMENTS.split(os.environ.get("FEDLARK_SET", "").strip("; \n"))
-    overrides = parse_assignments(filter(None, [*from_variable, *(assignments or ())]))
+    overrides = _from_variable() | parse_assignments(assignments or ())
     data = os.environ.get("FEDLARK_DATA", "")
     presets = (runs or ("frames" if overrides or data else "frames,vehicles")).replace(",", " ").split()
     settings = CloudSettings(
@@ -114,6 +116,12 @@ def edge(
         list[str] | None,
         typer.Option(metavar="[NAME=]PATH", help="Your data. Repeatable.  [env var: FEDLARK_DATA]"),
     ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="data.KEY=VALUE", help="How your data are read.  [env var: FEDLARK_SET]"
+        ),
+    ] = None,
     share: Annotated[Level, _option("share", "What may leave a node.")] = "updates",
     epsilon_cap: Annotated[
         float | None, _option("epsilon-cap", "A node's total epsilon. Default: 8 if private, else none.")
@@ -139,6 +147,7 @@ def edge(
     if epsilon_cap is not None and not 0 < epsilon_cap < float("inf"):
         raise FedlarkError(f"--epsilon-cap {epsilon_cap:g}: it must be above 0 and finite")
     sources = _sources(data or [os.environ.get("FEDLARK_DATA", "")])
+    reading = _reading(assignments or [])
     os.environ.setdefault("OMP_NUM_THREADS", str(threads))
     _begin(log_json, plugins, device)
     from fedlark_core.net.channels import check_address
@@ -171,7 +180,28 @@ def edge(
         if serve_predictions:
             log.info("predicting at %s", stack.enter_context(serving(serve_predictions, options.state_dir)))
         gc.freeze()
-        serve(Agent(Catalog(sources), options), uplink)
+        serve(Agent(Catalog(sources, reading), options), uplink)
+
+
+def _from_variable() -> dict[str, Any]:
+    from fedlark_core.config.build import parse_assignments
+
+    text = os.environ.get("FEDLARK_SET", "").strip("; \n")
+    return parse_assignments(filter(None, _BETWEEN_ASSIGNMENTS.split(text)))
+
+
+def _reading(assignments: list[str]) -> "RunConfig":
+    """The variable is shared with the cloud, so its other keys are passed over."""
+    from fedlark_core.config.build import build_config, parse_assignments
+
+    def is_reading(key: str) -> bool:
+        return key.partition(".")[0] in ("data", "seed")
+
+    given = parse_assignments(assignments)
+    if other := [key for key in given if not is_reading(key)]:
+        raise FedlarkError(f"an edge takes only data.* and seed: {other[0]!r} is a setting of a run")
+    shared = {key: value for key, value in _from_variable().items() if is_reading(key)}
+    return build_config("frames", shared, given)
 
 
 def _sources(texts: list[str]) -> dict[str, Any]:

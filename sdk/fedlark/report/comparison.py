@@ -16,16 +16,18 @@ Accuracies = Mapping[str, float]
 """By node."""
 
 
-def by_method(result: Result) -> dict[str, Accuracies]:
+def by_method(result: Result, everyone: bool = False) -> dict[str, Accuracies]:
+    """On the nodes that all methods scored, or on `everyone` that each did."""
+    shown = set(result.nodes if everyone else result.compared_nodes or result.nodes)
     return {
-        name: {node: score.accuracy for node, score in method.nodes.items()}
+        name: {node: score.accuracy for node, score in method.nodes.items() if node in shown}
         for name, method in result.methods.items()
     }
 
 
 def baselines(result: Result) -> dict[str, Accuracies]:
     """Those that the nodes reported; at sharing level `private` there are none."""
-    nodes = result.nodes.items()
+    nodes = [(node, result.nodes[node]) for node in result.compared_nodes or result.nodes]
     reported = {
         "majority class": {node: facts.majority_accuracy for node, facts in nodes},
         "repeat last": {node: facts.repeat_accuracy for node, facts in nodes},
@@ -65,9 +67,9 @@ def harmed(gains: Mapping[str, float]) -> int:
 def quarters(result: Result) -> dict[str, list[str]]:
     """The nodes in each quarter of the range of error rates, leaving out empty quarters."""
     groups: dict[str, list[str]] = {quarter: [] for quarter in QUARTERS}
-    for node, facts in result.nodes.items():
-        if facts.error_rate is not None:
-            groups[QUARTERS[min(int(4 * facts.error_rate), 3)]].append(node)
+    for node in result.compared_nodes or result.nodes:
+        if (error_rate := result.nodes[node].error_rate) is not None:
+            groups[QUARTERS[min(int(4 * error_rate), 3)]].append(node)
     return {quarter: nodes for quarter, nodes in groups.items() if nodes}
 
 
@@ -78,7 +80,7 @@ def mean_over(accuracies: Accuracies, nodes: list[str]) -> float | None:
 
 def scored_nodes(result: Result) -> list[str]:
     """From the lowest accuracy to the highest: that of `local`, or else of the first method."""
-    accuracies = by_method(result)
+    accuracies = by_method(result, everyone=True)
     key = accuracies.get(REFERENCE) or next(iter(accuracies.values()), {})
     nodes = {node for values in accuracies.values() for node in values}
     return sorted(nodes, key=lambda node: (key.get(node, -1), node))

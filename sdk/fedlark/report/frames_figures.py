@@ -92,7 +92,7 @@ def _heat_map(result: Result, gains: dict[str, dict[str, float]]) -> Picture:
     nodes = comparison.scored_nodes(result)
     accuracies = {
         name: {node: 100 * value for node, value in values.items()}
-        for name, values in comparison.by_method(result).items()
+        for name, values in comparison.by_method(result, everyone=True).items()
     }
     panels: list[tuple[str, Mapping[str, Mapping[str, float]], str, int | None, int]] = [
         ("accuracy, %", accuracies, "viridis", None, 100)

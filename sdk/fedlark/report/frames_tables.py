@@ -19,7 +19,11 @@ def _accuracy(result: Result) -> Table:
     rows = [
         [
             name,
-            *map(percent, (method.edge_accuracy, method.frame_accuracy, method.balanced_accuracy)),
+            *(
+                "~" * method.noisy_scores + percent(mean)
+                for mean in (method.edge_accuracy, method.frame_accuracy)
+            ),
+            percent(method.balanced_accuracy),
             number(method.log_loss),
             f"{fmean(gains[name].values()):+.1f}" if gains.get(name) else NONE,
             f"{comparison.harmed(gains[name]):,}" if gains.get(name) else NONE,

@@ -46,11 +46,14 @@ def render_html(result: Result, rounds: Iterable[RoundRecord]) -> str:
 
 
 def _node_lines(result: Result, nodes: list[str]) -> list[_NodeLine]:
-    accuracies, gains = comparison.by_method(result), comparison.gains_points(result)
+    accuracies, gains = comparison.by_method(result, everyone=True), comparison.gains_points(result)
 
     def cell(method: str, node: str) -> tuple[str, float]:
         tint = gains.get(method, {}).get(node, 0) / _FULL_TINT_POINTS
-        return percent(accuracies[method].get(node)), max(-1, min(1, tint))
+        score = result.methods[method].nodes.get(node)
+        return "~" * bool(score and score.noisy) + percent(accuracies[method].get(node)), max(
+            -1, min(1, tint)
+        )
 
     return [
         _NodeLine(

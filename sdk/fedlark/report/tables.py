@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from fedlark.report.blocks import NONE, Table, counted, number, quantity, seconds
+from fedlark.report.blocks import NONE, Table, counted, quantity, seconds
 from fedlark_core.results import Result
 
 _MOST_REASONS = 12
@@ -29,7 +29,7 @@ def cost(result: Result) -> Table:
             quantity(method.energy_j, "J"),
             seconds(method.time_s) + (" (late)" if method.missed_deadline else ""),
             seconds(method.deadline_s),
-            NONE if method.epsilon is None else number(method.epsilon, 2),
+            NONE if method.epsilon is None else f"{method.epsilon:.2f} ({method.epsilon_covers})",
         ]
         for name, method in result.methods.items()
     ]

@@ -53,7 +53,7 @@ def print_table(table: Table, console: Console) -> None:
 
 def _print_heat_map(result: Result, console: Console) -> None:
     """One line a method. Where nodes outnumber the columns, a column is the mean of its neighbours."""
-    nodes, accuracies = comparison.scored_nodes(result), comparison.by_method(result)
+    nodes, accuracies = comparison.scored_nodes(result), comparison.by_method(result, everyone=True)
     if len(nodes) < 2:
         return
     label_width = max(map(len, accuracies)) + 1

@@ -84,9 +84,9 @@ def test_a_device_may_join_only_so_often(gateway):
 
 
 def test_another_protocol_version_is_named(gateway):
-    code, details = gateway.puppet(protocol=2).ending()
+    code, details = gateway.puppet(protocol=1).ending()
     assert code == StatusCode.FAILED_PRECONDITION
-    assert "protocol 2" in details
+    assert "protocol 1" in details
 
 
 def test_an_oversized_hello_is_refused(gateway):

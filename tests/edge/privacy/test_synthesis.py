@@ -9,7 +9,7 @@ from fedlark_edge.privacy.smote import smote
 from fedlark_edge.privacy.synthesizer import private_sample
 
 NOISE = 1.7
-"""What the default epsilon gives."""
+"""That of an epsilon near 6."""
 
 
 def rows_of(values, labels, categories=None):
@@ -22,7 +22,7 @@ def sample_of(rows, public=None, stream=None):
     encoding = fit_encoding(public, DataConfig(), "robust")
     numeric = encoding.table(public)[:, : len(encoding.numeric)].astype(float)
     quantiles = np.nanquantile(numeric, np.linspace(0, 1, 129), axis=0).T
-    return private_sample(rows, encoding, quantiles, NOISE, stream or SecureStream(b"test"))
+    return private_sample(rows, len(public), encoding, quantiles, NOISE, stream or SecureStream(b"test"))
 
 
 def test_each_class_keeps_its_share_its_columns_and_their_links():
@@ -65,7 +65,7 @@ def test_one_class_of_one_repeated_row_is_sampled_or_comes_out_empty(count):
     assert not (sample.values == 0.5).any()
 
 
-def test_one_added_row_moves_no_release_by_more_than_its_noise_allows(monkeypatch):
+def test_one_rows_part_moves_no_release_by_more_than_its_noise_allows(monkeypatch):
     """The two releases are the only places where rows meet noise, so their sensitivities are the proof."""
     from fedlark_edge.privacy import synthesizer
 
