@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import roc_auc_score
 
 import fedlark
-from fedlark_cloud.asking import NoFacts, Question
+from fedlark_cloud.rounds.exchange import NoFacts, Question
 from fedlark_cloud.survey import findings
 from fedlark_core.config.data import DataConfig
 from fedlark_core.tasks.private import UploadRows

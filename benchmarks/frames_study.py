@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 
 import fedlark
-from fedlark.report.comparison import gains_points, harmed
+from fedlark_cloud.runs.comparison import gains_points, harmed
 
 PUBLISHED = ["local", "fedavg", "dp-fed", "kd-scr", "kd-smote", "tf-kd", "ensemble"]
 STUDIES = {

@@ -16,10 +16,10 @@ import grpc
 import workload_w as w
 from deployed import Deployment, per_round, rounds_done
 
-from fedlark_core.net import wire
-from fedlark_core.net.channels import CLIENT_OPTIONS
-from fedlark_core.net.chunks import Joiner, split
-from fedlark_core.net.credentials import Credential
+from fedlark_core.wire import orders
+from fedlark_core.wire.channels import CLIENT_OPTIONS
+from fedlark_core.wire.chunks import Joiner, split
+from fedlark_core.wire.credentials import Credential
 from fedlark_core.v1 import fleet_pb2 as pb
 from fedlark_core.v1.fleet_pb2_grpc import FleetStub
 from fedlark_edge.agent import Agent
@@ -36,11 +36,11 @@ class Answers:
 
     def to(self, order):
         if order.id > self._order_id:
-            read = wire.read_order(order)
+            read = orders.read_order(order)
             (reply,) = self._agent.handle(
                 replace(read, assignments=(replace(read.assignments[0], node="real"),))
             )
-            self._order_id, self._reply = order.id, wire.write_reply(reply)
+            self._order_id, self._reply = order.id, orders.write_reply(reply)
         self._reply.node = order.assignments[0].node
         return pb.Replies(order_id=order.id, replies=[self._reply])
 

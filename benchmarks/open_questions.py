@@ -12,7 +12,7 @@ import numpy as np
 from road import DEADLINE_S, PLANNING, Drive, dynamic_steps, fixed_steps, names
 
 from fedlark_core.config.radio import RadioConfig
-from fedlark_core.planning import Placement
+from fedlark_core.radio.planning import Placement
 from fedlark_core.radio.mobility import positions
 
 SEEDS = range(10)

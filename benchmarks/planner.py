@@ -13,7 +13,7 @@ from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
 from fedlark_core.config.radio import RadioConfig
-from fedlark_core.planning import Links, PlanRequest
+from fedlark_core.radio.planning import Links, PlanRequest
 from fedlark_optimizer.global_search import solve_global
 from fedlark_optimizer.planner import DirectPlanner
 from fedlark_optimizer.problem import Problem

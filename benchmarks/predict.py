@@ -13,10 +13,10 @@ import torch
 from fedlark import Predictor
 from fedlark_core.config.data import DataConfig
 from fedlark_core.config.model import ModelSpec
-from fedlark_core.encoding import fit_encoding
+from fedlark_core.learning.encoding import fit_encoding
 from fedlark_core.rows import BINARY_CLASSES, Rows
-from fedlark_core.trained_model import Blueprint, TrainedModel
-from fedlark_edge.predict.onnx_graph import to_onnx
+from fedlark_core.learning.trained_model import Blueprint, TrainedModel
+from fedlark_core.learning.export import to_onnx
 
 CALLS = 20_000
 NUMERIC = ("mcs", *(f"x{index}" for index in range(11)))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fedlark_core.config.radio import PlanningConfig, RadioConfig, Solver
-from fedlark_core.planning import Links, Plan, PlanRequest
+from fedlark_core.radio.planning import Links, Plan, PlanRequest
 from fedlark_edge.csi.modelled import MobilityModel
 from fedlark_optimizer.planner import DirectPlanner
 

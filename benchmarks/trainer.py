@@ -14,9 +14,9 @@ from opacus import PrivacyEngine
 from torch.utils.data import DataLoader, TensorDataset
 
 from fedlark_core.config.model import ModelSpec, Recipe
-from fedlark_core.models.architecture import architecture
+from fedlark_core.learning.models.architecture import architecture
 from fedlark_core.secure_random import SecureStream
-from fedlark_core.training.trainer import DpSgd, Job, train
+from fedlark_core.learning.training.trainer import DpSgd, Job, train
 
 STUDENT = architecture(ModelSpec(**w.SETTINGS["model"]), w.WIDTHS[0], 2)
 RECIPE = Recipe(**w.SETTINGS["recipe"])

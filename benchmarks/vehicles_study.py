@@ -44,7 +44,7 @@ PARTS = ("published", "levers", "fifty", "drives", "digits", "frames")
 
 
 def run(methods, seed, settings, **options):
-    settings = {"vehicles.pictures": False, **settings}
+    settings = {"pictures": False, **settings}
     return fedlark.run("vehicles", methods=methods, seed=seed, settings=settings, **options).methods
 
 

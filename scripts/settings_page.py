@@ -7,7 +7,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from fedlark.plugins import load_plugins
 from fedlark_core.config.build import build_config
+from fedlark_core.config.methods import METHODS, settings_of
 from fedlark_core.config.presets import PRESETS
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/settings.md"
@@ -27,6 +29,20 @@ def leaves(section: BaseModel, prefix: str = "") -> Iterator[tuple[str, Any, str
             yield prefix + name, value, " ".join((field.description or "").split())
 
 
+def settings(preset: str) -> Iterator[tuple[str, Any, str]]:
+    """The run's own, then each built-in method's."""
+    load_plugins(())
+    built_in = {
+        name: own
+        for name, own in METHODS.items()
+        if own.settings and own.settings.__module__.startswith("fedlark_methods")
+    }
+    config = build_config(preset, {"methods": list(built_in)})
+    yield from (leaf for leaf in leaves(build_config(preset)) if leaf[0] != "unused")
+    for section, name in sorted({own.section: name for name, own in built_in.items()}.items()):
+        yield from leaves(settings_of(name, config), f"{section}.")
+
+
 def shown(value: Any) -> str:
     if value is None:
         return "unset"
@@ -34,9 +50,9 @@ def shown(value: Any) -> str:
 
 
 def render() -> str:
-    by_preset = {name: {key: value for key, value, _ in leaves(build_config(name))} for name in PRESETS}
+    by_preset = {name: {key: value for key, value, _ in settings(name)} for name in PRESETS}
     tables: dict[str, list[str]] = {}
-    for key, default, meaning in leaves(build_config()):
+    for key, default, meaning in settings("frames"):
         others = [
             f"{name}: {shown(values[key])}" for name, values in by_preset.items() if values[key] != default
         ]

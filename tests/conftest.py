@@ -3,6 +3,9 @@ import os
 import pytest
 from hypothesis import settings
 
+from fedlark.plugins import load_plugins
+
+load_plugins(())
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

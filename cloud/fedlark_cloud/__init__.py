@@ -1,1 +1,1 @@
-"""The cloud: round engine, methods, store, gateway and REST."""
+"""The cloud: runs, rounds, storage, the gateway and REST."""

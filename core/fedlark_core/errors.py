@@ -6,7 +6,11 @@ class FedlarkError(Exception):
 
 
 class RefusedError(FedlarkError):
-    """The edge's privacy policy forbids the work: its sharing level, or its total budget."""
+    """The edge's policy or the deadline forbids this work. The run's other methods go on."""
+
+
+class SkipError(FedlarkError):
+    """The task does not apply to this node. The run names it and goes on."""
 
 
 class UnavailableError(FedlarkError):

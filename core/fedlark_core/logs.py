@@ -25,5 +25,12 @@ def configure_logging(json_lines: bool = False) -> None:
     handler.setFormatter(_JsonLines() if json_lines else readable)
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
-    for package in ("fedlark", "fedlark_cloud", "fedlark_core", "fedlark_edge", "fedlark_optimizer"):
+    for package in (
+        "fedlark",
+        "fedlark_cloud",
+        "fedlark_core",
+        "fedlark_edge",
+        "fedlark_methods",
+        "fedlark_optimizer",
+    ):
         logging.getLogger(package).setLevel(logging.INFO)

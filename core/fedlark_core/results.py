@@ -3,9 +3,10 @@
 Energy and time are modelled from the plan, the channel and the work really done; they are not measured.
 """
 
+import math
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
 from fedlark_core.config.privacy import Level
 from fedlark_core.config.run import RunConfig
@@ -15,6 +16,8 @@ FORMAT = 2
 Coverage = Literal["all sent", "uploads only", "uploads only, understated"]
 """What an epsilon covers. The last is for results of format 1."""
 Fraction = Annotated[float, Field(ge=0, le=1)]
+GALLERY_DIGITS, GALLERY_POINTS, MAX_PICTURE_SIDE = 40, 600, 100
+Label = Annotated[str, Field(max_length=200)]
 Count = Annotated[int, Field(ge=0, le=10**12)]
 
 
@@ -45,6 +48,44 @@ class NodeSummary(Section):
     repeat_accuracy: Fraction | None = None
     """On its test rows, of repeating the last outcome."""
     digest: str | None = Field(default=None, max_length=128)
+
+
+class Digit(Section):
+    label: Label
+    predicted: Label
+    pixels: str = Field(max_length=2 * MAX_PICTURE_SIDE**2, pattern="^[0-9a-f]*$")
+    """One byte a pixel, row by row, in hexadecimal."""
+
+    @field_validator("pixels")
+    @classmethod
+    def _square(cls, pixels: str) -> str:
+        if not pixels or 2 * math.isqrt(len(pixels) // 2) ** 2 != len(pixels):
+            raise ValueError("the picture is not square")
+        return pixels
+
+
+class MapPoint(Section):
+    label: Label
+    predicted: Label
+    x: float
+    y: float
+
+
+class Gallery(Section):
+    """A random sample of the images that no node holds."""
+
+    digits: tuple[Digit, ...] = Field(max_length=GALLERY_DIGITS)
+    points: tuple[MapPoint, ...] = Field(max_length=GALLERY_POINTS)
+    """A t-SNE map of the images."""
+
+
+class HeldOut(Section):
+    accuracy: Fraction
+    loss: float = Field(ge=0, le=1e6)
+    images: Count
+    shared_images: Count
+    """Images that more than one node holds."""
+    gallery: Gallery | None = None
 
 
 class RoundPlan(Section):
@@ -130,6 +171,7 @@ class DataSummary(Section):
     dataset: str
     simulated: bool
     credit: str | None = None
+    kind: Literal["tables", "images"] = "tables"
     digest: str | None = None
     """Of all nodes' rows, as read."""
 
@@ -165,6 +207,8 @@ class Result(Section):
             if isinstance(method, dict) and method.get("epsilon") is not None:
                 methods[name] = {**method, "epsilon_covers": "uploads only, understated"}
                 notes.append(_UNDERSTATED)
+        if stored.get("config", {}).get("study") == "vehicles":
+            stored = {**stored, "data": {**stored["data"], "kind": "images"}}
         return {**stored, "format": FORMAT, "methods": methods, "notes": list(dict.fromkeys(notes))}
 
 

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from fedlark_core.net.credentials import Identity, new_token
+from fedlark_core.wire.credentials import Identity, new_token
 
 
 def identity_files() -> dict[str, str]:

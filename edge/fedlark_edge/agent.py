@@ -1,36 +1,43 @@
 """The edge agent, apart from any transport: it holds nodes and answers orders for them."""
 
+import hashlib
+import inspect
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
-import fedlark_edge.tasks  # noqa: F401  (registers the built-in handlers)
-from fedlark_core import codec
+import numpy as np
+from pydantic import ValidationError
+
+import fedlark_edge.handlers  # noqa: F401  (registers them)
+from fedlark_core.arrays import Float32s
+from fedlark_core.config.build import explain
 from fedlark_core.config.privacy import allows
-from fedlark_core.config.run import RunConfig
-from fedlark_core.errors import FedlarkError, RefusedError
-from fedlark_core.messages import OWN_DATASET, STUDY_DATASETS, Announcement, Assignment, Order, Reply
-from fedlark_core.tasks import Task
+from fedlark_core.errors import FedlarkError, RefusedError, SkipError
+from fedlark_core.tasks import HANDLERS, Task, reply_record
+from fedlark_core.tensors import load_tensors, save_tensors
+from fedlark_core.wire.codecs import Codec, Packed, read_codecs
+from fedlark_core.wire.messages import DEFAULT_DATASET, OWN_DATASET, Absence, Offer, Order, Reading, Reply
+from fedlark_core.wire.records import join, split
+from fedlark_edge.carried_ledgers import carry_ledgers
 from fedlark_edge.catalog import Catalog
 from fedlark_edge.data.datasets import Dataset, NodeRows
 from fedlark_edge.data.inspection import findings
+from fedlark_edge.node import Holding, Node
 from fedlark_edge.options import EdgeOptions
-from fedlark_edge.privacy.sources import carry_ledgers
 from fedlark_edge.snapshots import load_snapshot, save_snapshot
+from fedlark_edge.stacking import run_in_step
 from fedlark_edge.state import NodeState
-from fedlark_edge.work import HANDLERS, Holding, Node, Work
 
 log = logging.getLogger(__name__)
-BATCH_NODES = 128
-"""Nodes handled at once. It bounds memory, and lets replies flow while the rest still train."""
 
 
 @dataclass
 class _Opened:
     key: tuple[str, str, str]
-    config: RunConfig
+    seed: int
     dataset: Dataset
     nodes: frozenset[str]
     is_blind: bool
@@ -65,11 +72,11 @@ class Agent:
         self.options = options
         self._opened: _Opened | None = None
 
-    def announce(self, config: RunConfig, dataset: str | None, allowed: Collection[str] = ()) -> Announcement:
-        """The nodes that this agent can read, in the named dataset or else in the one that suits the run."""
-        fallback = OWN_DATASET if self.catalog.suits(config) else STUDY_DATASETS[config.study]
-        name = dataset or config.data.source or fallback
-        opened = self._open("", name, config.model_dump_json())
+    def offer(self, reading: Reading, dataset: str | None, allowed: Collection[str] = ()) -> Offer:
+        """The nodes that this agent can read, in the named dataset or else in its own or the default one."""
+        fallback = OWN_DATASET if OWN_DATASET in self.catalog.own else DEFAULT_DATASET
+        name = dataset or reading.data.source or fallback
+        opened = self._open("", name, reading.text)
         found = opened.dataset
         nodes = tuple(node for node in found.nodes if not allowed or node in allowed)
         if not nodes and name in self.catalog.own:
@@ -77,7 +84,16 @@ class Agent:
                 f"the credential names {min(allowed)!r}, but the data has nodes such as {found.nodes[0]!r}"
             )
         warnings = self._findings(opened, nodes) if name in self.catalog.own else ()
-        return Announcement(name, nodes, found.simulated, found.credit, self.catalog.stated(name), warnings)
+        return Offer(
+            dataset=name,
+            nodes=nodes,
+            simulated=found.simulated,
+            credit=found.credit,
+            kind=found.kind,
+            has_held_out=found.held_out is not None,
+            stated=self.catalog.stated(name),
+            findings=warnings,
+        )
 
     def _findings(self, opened: _Opened, nodes: Sequence[str]) -> tuple[str, ...]:
         """What `fedlark data check` would say. At level `private` only the edge's own log gets it."""
@@ -92,16 +108,14 @@ class Agent:
         return ()
 
     def handle(self, order: Order) -> Iterator[Reply]:
-        """One reply for each assignment. Only a fault in the code itself is raised."""
-        waiting = {assignment.node for assignment in order.assignments}
+        """One reply for each node. Only a fault in the code itself is raised."""
+        waiting = set(order.nodes)
         try:
             for reply in self._replies(order):
                 waiting.discard(reply.node)
                 yield reply
         except FedlarkError as error:
-            for node in sorted(waiting):
-                refused = isinstance(error, RefusedError)
-                yield Reply(node, problem="refused" if refused else "failed", reason=str(error))
+            yield from (_declined(node, error) for node in sorted(waiting))
 
     def retain(self, nodes: Collection[str]) -> None:
         """Frees the rows of all other nodes, whose leases have moved."""
@@ -116,51 +130,97 @@ class Agent:
             raise FedlarkError(
                 f"this agent has no task {order.task_kind!r}: is a plugin missing on the edge?"
             )
-        task = _parse_task(order.task_kind, order.task_json)
-        if not allows(self.options.share, task.level):
-            raise RefusedError(
-                f"this needs sharing level {task.level!r}, and the edge allows {self.options.share!r}"
+        kind, handler = HANDLERS[order.task_kind]
+        tensors, (down, up) = load_tensors(order.payload), read_codecs(order.codecs_json)
+        try:
+            task = join(
+                kind,
+                order.task_json,
+                tensors | {name: own.unpack(tensors[name]) for name, own in down.items()},
             )
-        opened = self._open(order.run_id, order.dataset, order.config_json)
-        tensors = codec.decode(order.payload)
-        _, handler = HANDLERS[order.task_kind]
-        for start in range(0, len(order.assignments), BATCH_NODES):
+        except ValidationError as error:
+            cause = f"this agent's task {order.task_kind!r} differs from the cloud's ({explain(error)})"
+            raise RefusedError(f"{cause}: give both the same fedlark and plugins") from None
+        if not allows(self.options.share, level := task.sharing_level()):
+            raise RefusedError(
+                f"this needs sharing level {level!r}, and the edge allows {self.options.share!r}"
+            )
+        opened = self._open(order.run_id, order.dataset, order.reading_json)
+        for start in range(0, len(order.nodes), kind.batch_nodes):
             nodes = [
-                self._node(opened, order, part) for part in order.assignments[start : start + BATCH_NODES]
+                self._node(opened, order, node) for node in order.nodes[start : start + kind.batch_nodes]
             ]
-            yield from handler(Work(task, order, opened.config, tensors, nodes, opened.dataset, self.options))
+            for node, reply in run_in_step({node.id: _reply(node, task, handler, up) for node in nodes}):
+                yield _declined(node, reply) if isinstance(reply, FedlarkError) else reply
 
-    def _node(self, opened: _Opened, order: Order, assignment: Assignment) -> Node:
-        options, setting = self.options, assignment.setting
+    def _node(self, opened: _Opened, order: Order, node: str) -> Node:
+        options, setting = self.options, order.settings.get(node)
         if setting and options.on_setting:
-            options.on_setting(assignment.node, setting)
-        state = NodeState(options.state_dir, order.dataset, assignment.node, assignment.fence, options.cap)
-        hold = partial(opened.hold, state)
-        return Node(
-            assignment.node, state, setting.steps if setting else 0, codec.decode(assignment.payload), hold
-        )
+            options.on_setting(node, setting)
+        store = NodeState(options.state_dir, order.dataset, node, order.fences.get(node, 0), options.cap)
+        steps = setting.steps if setting else 0
+        return Node(node, steps, opened.seed, order, options, opened.dataset, store, opened.hold)
 
-    def _open(self, run_id: str, name: str, config_json: str) -> _Opened:
-        """Each run reads the files afresh. The first order takes over the dataset that was just announced."""
-        key = (run_id, name, config_json)
-        if self._opened and run_id and self._opened.key == ("", name, config_json):
+    def _open(self, run_id: str, name: str, reading_json: str) -> _Opened:
+        """Each run reads the files afresh. The first order takes over the dataset that was just offered."""
+        key = (run_id, name, reading_json)
+        if self._opened and run_id and self._opened.key == ("", name, reading_json):
             self._opened.key = key
         elif self._opened is None or self._opened.key != key or not run_id:
             self._opened = None
-            config = RunConfig.model_validate_json(config_json)
-            dataset = self.catalog.open(name, config)
+            reading = Reading.model_validate_json(reading_json)
+            dataset = self.catalog.open(name, reading)
             source, options = self.catalog.own.get(name), self.options
             is_private = options.share == "private"
             if is_private and source is not None and dataset.is_dealt_by_label:
                 raise RefusedError("a deal by label shows exact label counts, so it needs level 'updates'")
             if isinstance(source, Path):
-                rule = self.catalog.division(config) if dataset.is_dealt else dataset.config.node
+                rule = self.catalog.division(reading) if dataset.is_dealt else dataset.config.node
                 carry_ledgers(options.state_dir, source, name, rule, dataset.nodes)
             has_snapshots = options.snapshots and isinstance(source, Path)
-            self._opened = _Opened(key, config, dataset, frozenset(dataset.nodes), is_private, has_snapshots)
+            self._opened = _Opened(
+                key, reading.seed, dataset, frozenset(dataset.nodes), is_private, has_snapshots
+            )
         return self._opened
 
 
-@lru_cache(maxsize=4)
-def _parse_task(kind: str, task_json: str) -> Task:
-    return HANDLERS[kind][0].model_validate_json(task_json)
+async def _reply(node: Node, task: Task[Any], handler: Callable[..., Any], up: Mapping[str, Codec]) -> Reply:
+    if own := load_tensors(node.order.own_payloads.get(node.id, b"")):
+        # Only blanks are filled in, so the arguments that decided the sharing level stand.
+        task = task.model_copy(update={name: own[name] for name in own if getattr(task, name, 0) is None})
+    made = handler(node, task)
+    made = await made if inspect.iscoroutine(made) else made
+    kind, is_wrapped = reply_record(task)
+    try:
+        record = kind.model_validate(
+            ({} if made is None and not kind.model_fields else {"value": made}) if is_wrapped else made
+        )
+    except ValidationError as error:
+        cause = error.errors()[0]["msg"]
+        raise FedlarkError(
+            f"the task {node.order.task_kind!r} returned what its annotation does not say: {cause}"
+        ) from None
+    facts_json, tensors = split(record)
+    tensors |= {name: _with_feedback(node, name, codec, tensors[name]) for name, codec in up.items()}
+    if node.memory:
+        node.memory.save()
+    return Reply(node.id, save_tensors(tensors), facts_json, node.rows_processed, node.epsilon)
+
+
+def _with_feedback(node: Node, name: str, codec: Codec, values: Float32s) -> Packed:
+    """Error feedback (Seide et al., Interspeech 2014): what the codec drops joins the node's next reply.
+
+    If the task's tensors have not changed since then, the cloud discarded that reply, and its rest goes too.
+    """
+    key = f"__rest__/{node.order.stage}/{node.order.task_kind}/{name}"
+    asked = np.frombuffer(hashlib.sha256(node.order.payload).digest(), np.uint8)
+    if key in node.state and not np.array_equal(node.state[f"{key}/asked"], asked):
+        values = values + node.state[key]
+    packed = codec.pack(values)
+    node.state.update({key: values - codec.unpack(packed), f"{key}/asked": asked})
+    return packed
+
+
+def _declined(node: str, error: FedlarkError) -> Reply:
+    kinds: dict[type, Absence] = {RefusedError: "refused", SkipError: "skipped"}
+    return Reply(node, absence=kinds.get(type(error), "failed"), reason=str(error))

@@ -3,46 +3,36 @@
 import difflib
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from fedlark_core.config.data import READING_KEYS, DataConfig
-from fedlark_core.config.run import RunConfig
 from fedlark_core.errors import FedlarkError, RefusedError
-from fedlark_core.messages import OTHER_READING, OWN_DATASET
+from fedlark_core.wire.messages import OTHER_READING, Reading
 from fedlark_edge.data.datasets import BUILT_IN, Dataset, Source, open_dataset
-from fedlark_edge.data.images import image_files
 from fedlark_edge.data.tables import Table
-from fedlark_edge.data.vehicles import open_vehicles
 
 
 class Catalog:
-    def __init__(self, own: Mapping[str, Source] | None = None, fixed: RunConfig | None = None) -> None:
+    def __init__(self, own: Mapping[str, Source] | None = None, fixed: Reading | None = None) -> None:
         """`own` holds the operator's datasets. The one named OWN_DATASET serves runs that name none.
 
-        They are read by the data settings and seed of `fixed`, whatever a run says. It is None only where
+        They are read as `fixed` says, whatever a run says. It is None only where
         the operator is the one who starts the run.
         """
         self.own = dict(own or {})
         self._fixed = fixed
 
-    def suits(self, config: RunConfig) -> bool:
-        """Whether the operator's own data is what a run that names no dataset should use."""
-        own = self.own.get(OWN_DATASET)
-        if config.study == "vehicles":
-            return isinstance(own, Path) and bool(image_files(own))
-        return own is not None
-
-    def open(self, name: str, config: RunConfig) -> Dataset:
+    def open(self, name: str, asked: Reading) -> Dataset:
         if name not in self.own and name not in BUILT_IN:
             known = ", ".join([*BUILT_IN, *self.own])
             raise FedlarkError(f"no dataset is named {name!r}: this agent has {known}")
-        opener = open_vehicles if config.study == "vehicles" else open_dataset
         if name not in self.own or self._fixed is None:
-            return _all_applied(opener(self.own.get(name, name), config.data, config.seed), config.data)
-        _refuse_other_reading(config.data, self._fixed.data)
-        dataset = _all_applied(opener(self.own[name], self._fixed.data, self._fixed.seed), self._fixed.data)
-        return replace(dataset, load=lambda node: _narrowed(dataset.load(node), config.data))
+            return _all_applied(open_dataset(self.own.get(name, name), asked.data, asked.seed), asked.data)
+        _refuse_other_reading(asked.data, self._fixed.data)
+        dataset = _all_applied(
+            open_dataset(self.own[name], self._fixed.data, self._fixed.seed), self._fixed.data
+        )
+        return replace(dataset, load=lambda node: _narrowed(dataset.load(node), asked.data))
 
     def stated(self, name: str) -> dict[str, Any]:
         """The data settings that the operator gave. They owe nothing to the rows, so the cloud may know."""
@@ -50,12 +40,12 @@ class Catalog:
             return {}
         return self._fixed.data.model_dump(mode="json", exclude_defaults=True, exclude={"source"})
 
-    def division(self, config: RunConfig) -> str:
+    def division(self, asked: Reading) -> str:
         """The settings that decide which node holds which row."""
-        config = self._fixed or config
-        data = config.data
-        dealing = config.study, data.partition, data.nodes, data.classes_per_node, data.dirichlet_alpha
-        return repr((data.node, *dealing, config.seed))
+        asked = self._fixed or asked
+        data = asked.data
+        dealing = data.partition, data.nodes, data.classes_per_node, data.dirichlet_alpha
+        return repr((data.node, *dealing, asked.seed))
 
 
 def _all_applied(dataset: Dataset, data: DataConfig) -> Dataset:

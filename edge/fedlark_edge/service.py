@@ -1,16 +1,17 @@
 """An agent at work for a remote cloud."""
 
-import json
 import logging
 import time
 from collections.abc import Iterator
 
-from fedlark_core.config.run import RunConfig
+from pydantic import ValidationError
+
+from fedlark_core.config.build import explain
 from fedlark_core.errors import FedlarkError, RefusedError
-from fedlark_core.messages import Order, Reply
-from fedlark_core.net import wire
-from fedlark_core.net.chunks import MAX_TENSOR_BYTES
 from fedlark_core.v1 import fleet_pb2 as pb
+from fedlark_core.wire import orders
+from fedlark_core.wire.chunks import MAX_TENSOR_BYTES
+from fedlark_core.wire.messages import Order, Reading, Reply
 from fedlark_edge.agent import Agent
 from fedlark_edge.uplink import Stream, Uplink
 
@@ -33,30 +34,26 @@ def serve(agent: Agent, uplink: Uplink) -> None:
 
 def _offer(agent: Agent, stream: Stream, request: pb.Open) -> pb.Offer:
     try:
-        config = RunConfig.model_validate_json(request.config_json)
-        found = agent.announce(config, request.dataset or None, stream.allowed)
+        reading = Reading.model_validate_json(request.reading_json)
+    except ValidationError as error:
+        cause = f"this agent cannot follow the run's data settings ({explain(error)}): upgrade its fedlark"
+        return pb.Offer(open_id=request.id, error=cause)
+    try:
+        offer = agent.offer(reading, request.dataset or None, stream.allowed)
     except Exception as error:
         return pb.Offer(open_id=request.id, error=_reason(agent, stream, error))
-    if found.nodes:
-        log.info("offering %d nodes of the dataset %r", len(found.nodes), found.dataset)
-    return pb.Offer(
-        open_id=request.id,
-        dataset=found.dataset,
-        nodes=found.nodes,
-        simulated=found.simulated,
-        credit=found.credit or "",
-        stated_json=json.dumps(found.stated),
-        findings=found.findings,
-    )
+    if offer.nodes:
+        log.info("offering %d nodes of the dataset %r", len(offer.nodes), offer.dataset)
+    return pb.Offer(open_id=request.id, offer_json=offer.model_dump_json())
 
 
 def _answer(agent: Agent, stream: Stream, order: pb.Order) -> None:
     gathered: list[pb.Reply] = []
     size_bytes, first_s = 0, 0.0
-    for reply in _replies(agent, stream, wire.read_order(order)):
+    for reply in _replies(agent, stream, orders.read_order(order)):
         if not stream.wants(order.id):
             return
-        gathered.append(wire.write_reply(reply))
+        gathered.append(orders.write_reply(reply))
         size_bytes, first_s = size_bytes + reply.size_bytes, first_s or time.monotonic()
         if size_bytes > _GATHER_BYTES or time.monotonic() - first_s > _GATHER_S:
             stream.send(pb.AgentMessage(replies=pb.Replies(order_id=order.id, replies=gathered)))
@@ -66,8 +63,8 @@ def _answer(agent: Agent, stream: Stream, order: pb.Order) -> None:
 
 
 def _replies(agent: Agent, stream: Stream, order: Order) -> Iterator[Reply]:
-    """One for each assignment, whatever goes wrong."""
-    waiting = {assignment.node for assignment in order.assignments}
+    """One for each node, whatever goes wrong."""
+    waiting = set(order.nodes)
     try:
         if stream.allowed and not waiting <= stream.allowed:
             raise FedlarkError("the order is for a node that the credential does not name")
@@ -75,16 +72,16 @@ def _replies(agent: Agent, stream: Stream, order: Order) -> Iterator[Reply]:
             waiting.discard(reply.node)
             if reply.size_bytes > MAX_TENSOR_BYTES:
                 reason = f"its answer of {reply.size_bytes:,} bytes is over the limit of {MAX_TENSOR_BYTES:,}"
-                yield Reply(reply.node, problem="failed", reason=reason)
-            elif reply.problem == "failed":
+                yield Reply(reply.node, absence="failed", reason=reason)
+            elif reply.absence == "failed":
                 yield Reply(
-                    reply.node, problem="failed", reason=_reason(agent, stream, FedlarkError(reply.reason))
+                    reply.node, absence="failed", reason=_reason(agent, stream, FedlarkError(reply.reason))
                 )
             else:
                 yield reply
     except Exception as error:
         reason = _reason(agent, stream, error)
-        yield from (Reply(node, problem="failed", reason=reason) for node in sorted(waiting))
+        yield from (Reply(node, absence="failed", reason=reason) for node in sorted(waiting))
 
 
 def _reason(agent: Agent, stream: Stream, error: Exception) -> str:

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
-from fedlark_core import codec
 from fedlark_core.files import write_whole
 from fedlark_core.rows import Rows
+from fedlark_core.tensors import load_tensors, save_tensors
 from fedlark_edge.data.datasets import NodeRows
 from fedlark_edge.state import NodeState
 
@@ -29,7 +29,7 @@ class _Description(BaseModel):
 def load_snapshot(state: NodeState, run_id: str) -> NodeRows | None:
     if not _path(state).exists():
         return None
-    tensors = codec.decode(_path(state).read_bytes())
+    tensors = load_tensors(_path(state).read_bytes())
     said = _Description.model_validate_json(tensors["description"].tobytes())
     if said.run_id != run_id:
         return None
@@ -49,7 +49,7 @@ def save_snapshot(state: NodeState, run_id: str, rows: NodeRows) -> None:
         own = getattr(rows, part)
         tensors |= {f"{part}.values": own.values, f"{part}.labels": own.labels}
     state.put("snapshot", run_id.encode())  # Refused to an agent that has lost the node.
-    write_whole(_path(state), [codec.encode(tensors)])
+    write_whole(_path(state), [save_tensors(tensors)])
 
 
 def _path(state: NodeState) -> Path:

@@ -13,13 +13,13 @@ import grpc
 from grpc import StatusCode
 
 from fedlark_core.errors import FedlarkError, UnavailableError
-from fedlark_core.net.channels import open_channel
-from fedlark_core.net.chunks import Joiner, split
-from fedlark_core.net.credentials import Credential
-from fedlark_core.net.home import Home
-from fedlark_core.net.wire import PROTOCOL
 from fedlark_core.v1 import fleet_pb2 as pb
 from fedlark_core.v1.fleet_pb2_grpc import FleetStub
+from fedlark_core.wire.channels import open_channel
+from fedlark_core.wire.chunks import Joiner, split
+from fedlark_core.wire.credentials import Credential
+from fedlark_core.wire.home import Home
+from fedlark_core.wire.orders import PROTOCOL, VERSION
 
 log = logging.getLogger(__name__)
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 1.0
@@ -108,7 +108,7 @@ class Uplink:
 
     def _connect(self) -> None:
         credential, stream = self.credential(), Stream()
-        stream.send(pb.AgentMessage(hello=pb.Hello(protocol=PROTOCOL, name=self.name)))
+        stream.send(pb.AgentMessage(hello=pb.Hello(protocol=PROTOCOL, name=self.name, version=VERSION)))
         with open_channel(self.address, credential) as channel:
             call = FleetStub(channel).Serve(stream.chunks(), metadata=credential.metadata)
             self._hang_up = call.cancel
@@ -132,6 +132,10 @@ class Uplink:
                 stream.allowed, stream.is_open = frozenset(message.welcome.nodes), True
                 self._pause_s, self._trouble = _FIRST_PAUSE_S, ""
                 log.info("connected to the cloud at %s", self.address)
+                if message.welcome.version != VERSION:
+                    log.warning(
+                        "the cloud runs fedlark %r and this agent %s", message.welcome.version, VERSION
+                    )
                 self.on_change(True)
             elif message.HasField("cancel"):
                 stream.cancelled_id = message.cancel.order_id

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedlark_core.arrays import Floats
-from fedlark_core.planning import Links
+from fedlark_core.radio.planning import Links
 from fedlark_optimizer.routes import Routes, on_route
 from fedlark_optimizer.vehicle import Allocation, choose_routes, operate
 

@@ -4,10 +4,10 @@ from typing import get_args
 
 import numpy as np
 
+from fedlark_core.config.limits import MAX_NODES, RANGES
 from fedlark_core.config.radio import Solver
 from fedlark_core.errors import FedlarkError
-from fedlark_core.planning import PlanRequest
-from fedlark_core.radio.limits import MAX_NODES, RANGES
+from fedlark_core.radio.planning import PlanRequest
 
 
 def check_request(request: PlanRequest) -> None:

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from fedlark_core.arrays import Floats
-from fedlark_core.planning import Links, Placement
 from fedlark_core.radio.channel import relay_gain
+from fedlark_core.radio.planning import Links, Placement
 from fedlark_optimizer.routes import Routes
 from fedlark_optimizer.vehicle import BATCH_VALUES, allocate
 

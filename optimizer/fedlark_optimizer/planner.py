@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fedlark_core.arrays import Bools, Floats, Ints
 from fedlark_core.errors import FedlarkError
-from fedlark_core.planning import Links, Plan, PlanRequest
+from fedlark_core.radio.planning import Links, Plan, PlanRequest
 from fedlark_optimizer.band import share_band
 from fedlark_optimizer.placement import best_site, current_site, links_from
 from fedlark_optimizer.problem import Problem

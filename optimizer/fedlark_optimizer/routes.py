@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedlark_core.arrays import Bools, Floats
-from fedlark_core.planning import Links
+from fedlark_core.radio.planning import Links
 
 DIRECT, RELAY = 0, 1
 

@@ -8,10 +8,10 @@ import grpc
 from grpc_health.v1 import health, health_pb2_grpc
 
 from fedlark_core.errors import FedlarkError
-from fedlark_core.net.channels import SERVER_OPTIONS, bearer_token, listen
-from fedlark_core.net.credentials import Identity
-from fedlark_core.net.plan_wire import MESSAGE_OPTIONS, plan_to_wire, request_from_wire
 from fedlark_core.v1 import optimizer_pb2, optimizer_pb2_grpc
+from fedlark_core.wire.channels import SERVER_OPTIONS, bearer_token, listen
+from fedlark_core.wire.credentials import Identity
+from fedlark_core.wire.plans import MESSAGE_OPTIONS, plan_to_wire, request_from_wire
 from fedlark_optimizer.checks import check_request
 from fedlark_optimizer.planner import DirectPlanner
 

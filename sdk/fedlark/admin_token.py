@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from fedlark_core.errors import FedlarkError
-from fedlark_core.net.home import Home
+from fedlark_core.wire.home import Home
 
 DEFAULT_PORT = 8000
 

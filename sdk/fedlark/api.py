@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
@@ -14,19 +15,21 @@ from fedlark.config_files import read_settings
 from fedlark.direct_fleet import DirectFleet
 from fedlark.plugins import load_plugins
 from fedlark.progress import ProgressBars
-from fedlark.run_folder import RunResult
-from fedlark_cloud.engine import execute
-from fedlark_cloud.fleet import Fleet
-from fedlark_cloud.registry import check_methods
-from fedlark_cloud.runbook import RunBook, RunRecord
-from fedlark_cloud.session import Services
+from fedlark.results import RunResult, load
+from fedlark_cloud.rounds.fleet import Fleet
+from fedlark_cloud.rounds.run import Services
+from fedlark_cloud.runs.execution import execute
+from fedlark_cloud.storage.run_store import RunRecord, RunStore
 from fedlark_core.config.build import build_config
+from fedlark_core.config.methods import check_methods, settings_of
+from fedlark_core.config.model import ModelSpec
 from fedlark_core.config.privacy import Level
 from fedlark_core.config.run import RunConfig
 from fedlark_core.errors import FedlarkError
-from fedlark_core.messages import OWN_DATASET, STUDY_DATASETS
-from fedlark_core.models import registry as models
-from fedlark_core.training.trainer import check_device
+from fedlark_core.files import write_whole
+from fedlark_core.learning.models import registry as models
+from fedlark_core.learning.training.trainer import check_device
+from fedlark_core.wire.messages import DEFAULT_DATASET, OWN_DATASET
 from fedlark_edge.agent import Agent
 from fedlark_edge.catalog import Catalog
 from fedlark_edge.csi.live import Measure
@@ -82,8 +85,8 @@ def run(
         raise FedlarkError(f"{out} holds no run to resume")
     scratch = None if out else TemporaryDirectory(prefix="fedlark-")
     folder = Path(scratch.name if scratch else str(out)).expanduser()
-    with run_folder.claim(folder, resume) as book, ExitStack() as stack:
-        record = _record(book, config, is_stated, data is not None, simulated_dp=seed is not None)
+    with run_folder.claim(folder, resume) as runs, ExitStack() as stack:
+        record = _record(runs, config, is_stated, data is not None, simulated_dp=seed is not None)
         options = EdgeOptions(
             state_dir=folder.absolute() / run_folder.STATE,
             share=share,
@@ -105,12 +108,12 @@ def run(
                 fleet = stack.enter_context(closing(RayFleet(catalog, options, dataset, plugins)))
             observers = [stack.enter_context(ProgressBars())] if progress else []
             execute(
-                Services(book, fleet, DirectPlanner(), observers, device, fixed_data=True),
+                Services(runs, fleet, DirectPlanner(), observers, device, fixed_data=True),
                 record,
                 threading.Event(),
             )
-        _publish(folder, book, record, with_report=scratch is None)
-    result = run_folder.load(folder)
+        _publish(folder, runs, record, with_report=scratch is None)
+    result = load(folder)
     result._scratch = scratch
     return result
 
@@ -123,24 +126,25 @@ def _config(preset_or_file: str | Path, layers: list[Mapping[str, Any]], data: S
         source = str(Path(source).expanduser().absolute())
     elif not isinstance(source, str | None):
         source = IN_MEMORY
-    check_methods(config)
-    for spec in (config.model, config.teacher.model, config.personal.model):
-        if spec.name not in models.BUILT_IN:
-            models.model_factory(spec.name)
+    check_methods(config.methods)
+    own_settings = (settings_of(name, config) or () for name in config.methods)
+    for _, value in chain(config, *own_settings):
+        if isinstance(value, ModelSpec) and value.name not in models.BUILT_IN:
+            models.model_factory(value.name)
     return config.model_copy(update={"data": config.data.model_copy(update={"source": source})})
 
 
 def _record(
-    book: RunBook, config: RunConfig, is_stated: bool, has_data: bool, simulated_dp: bool
+    runs: RunStore, config: RunConfig, is_stated: bool, has_data: bool, simulated_dp: bool
 ) -> RunRecord:
     """A new run, or the folder's own if what the user says again agrees with it."""
-    records = book.records()
+    records = runs.records()
     if not records:
-        return book.create(config, simulated_dp=simulated_dp)
+        return runs.create(config, simulated_dp=simulated_dp)
     stored = records[0].config
-    without_source = {"data": {"source"}}
+    without_source: Any = {"data": {"source"}, "unused": True}
     said, kept = config.model_dump(exclude=without_source), stored.model_dump(exclude=without_source)
-    changed = [key for key in said if is_stated and said[key] != kept[key]]
+    changed = [key for key in said if is_stated and said[key] != kept.get(key)]
     if has_data and config.data.source != stored.data.source:
         changed.append("data")
     if changed:
@@ -151,7 +155,7 @@ def _record(
 
 
 def _catalog(config: RunConfig, data: Source | None) -> tuple[Catalog, str]:
-    source = config.data.source or STUDY_DATASETS[config.study]
+    source = config.data.source or DEFAULT_DATASET
     if source in BUILT_IN:
         return Catalog(), source
     if source != IN_MEMORY:
@@ -161,15 +165,13 @@ def _catalog(config: RunConfig, data: Source | None) -> tuple[Catalog, str]:
     return Catalog({OWN_DATASET: data}), OWN_DATASET
 
 
-def _publish(folder: Path, book: RunBook, record: RunRecord, with_report: bool) -> None:
-    result = book.result(record.id)
+def _publish(folder: Path, runs: RunStore, record: RunRecord, with_report: bool) -> None:
+    result = runs.result(record.id)
     assert result is not None
-    rounds = list(book.rounds(record))
-    run_folder.write_whole(
-        folder / run_folder.ROUNDS, (f"{line.model_dump_json()}\n".encode() for line in rounds)
-    )
-    run_folder.write_whole(folder / run_folder.RESULT, [result.model_dump_json(indent=1).encode(), b"\n"])
+    rounds = list(runs.rounds(record))
+    write_whole(folder / run_folder.ROUNDS, (f"{line.model_dump_json()}\n".encode() for line in rounds))
+    write_whole(folder / run_folder.RESULT, [result.model_dump_json(indent=1).encode(), b"\n"])
     if with_report:
         from fedlark.report.html import render_html
 
-        run_folder.write_whole(folder / run_folder.REPORT, [render_html(result, rounds).encode()])
+        write_whole(folder / run_folder.REPORT, [render_html(result, rounds).encode()])

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from fedlark.admin_token import DEFAULT_PORT, local_tokens
 from fedlark_cloud.gateway.devices import Device
 from fedlark_cloud.rest.models import Agent, Error, IssuedDevice, Node, Page, RoundSummary, Status
-from fedlark_cloud.runbook import OPEN_STATES, RunRecord, State
+from fedlark_cloud.storage.run_store import OPEN_STATES, RunRecord, State
 from fedlark_core.config.build import explain
 from fedlark_core.errors import FedlarkError, UnavailableError
 from fedlark_core.results import Result, RoundRecord

@@ -7,23 +7,22 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import fedlark_cloud.methods  # noqa: F401  (loaded now, and not during the first request)
 from fedlark.report.html import render_html
 from fedlark.report.terminal import format_result
-from fedlark_cloud.autostart import Wanted, autostart
 from fedlark_cloud.gateway.grpc_fleet import GrpcFleet
-from fedlark_cloud.grpc_planner import GrpcPlanner
-from fedlark_cloud.redis_store import RedisStore
+from fedlark_cloud.gateway.grpc_planner import GrpcPlanner
 from fedlark_cloud.rest.app import create_app
 from fedlark_cloud.rest.monitor import Monitor
 from fedlark_cloud.rest.server import serving
-from fedlark_cloud.run_queue import RunQueue
-from fedlark_cloud.runbook import RunBook
-from fedlark_cloud.session import RETRY_S, Services
-from fedlark_cloud.store import SqliteStore
+from fedlark_cloud.rounds.run import RETRY_S, Services
+from fedlark_cloud.runs.autostart import Wanted, autostart
+from fedlark_cloud.runs.queue import RunQueue
+from fedlark_cloud.storage.redis_store import RedisStore
+from fedlark_cloud.storage.run_store import RunStore
+from fedlark_cloud.storage.store import SqliteStore
 from fedlark_core.errors import UnavailableError
-from fedlark_core.net.credentials import Identity, keep_secret
-from fedlark_core.net.home import Home
+from fedlark_core.wire.credentials import Identity, keep_secret
+from fedlark_core.wire.home import Home
 
 log = logging.getLogger(__name__)
 
@@ -57,9 +56,9 @@ def running_cloud(settings: CloudSettings) -> Iterator[None]:
             closing(GrpcFleet(settings.gateway, identity, gateway_store, settings.grace_s))
         )
         planner = stack.enter_context(closing(GrpcPlanner(settings.optimizer, home.optimizer_credential)))
-        book = RunBook(store)
-        monitor = Monitor(book, fleet, format_result)
-        queue = RunQueue(Services(book, fleet, planner, monitor.observers, settings.device))
+        runs = RunStore(store)
+        monitor = Monitor(runs, fleet, format_result)
+        queue = RunQueue(Services(runs, fleet, planner, monitor.observers, settings.device))
         app = create_app(queue, monitor, keep_secret(home.admin_token), render_html)
         stack.enter_context(serving(app, settings.host, settings.port, settings.public_url))
         log.info("agents can join on port %d", fleet.port)
@@ -73,7 +72,7 @@ def _prepare_store(store: RedisStore, queue: RunQueue, runs: Sequence[Wanted]) -
     said = ""
     while True:
         try:
-            queue.book.check_format()
+            queue.runs.check_format()
             if not store.is_durable():
                 log.warning(
                     "Redis can lose writes in a crash: start it with --appendonly yes --appendfsync always"

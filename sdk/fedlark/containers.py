@@ -10,7 +10,7 @@ from typing import Any
 import docker
 
 from fedlark_core.errors import FedlarkError
-from fedlark_core.net.home import Home
+from fedlark_core.wire.home import Home
 
 _LABEL = "com.docker.compose"
 _VARIABLE = "fedlark.variable."

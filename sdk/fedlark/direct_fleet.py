@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from fedlark_cloud.fleet import Roster
-from fedlark_core.config.run import RunConfig
-from fedlark_core.messages import Order, Reply
+from fedlark_cloud.rounds.fleet import Roster
+from fedlark_core.wire.messages import Order, Reading, Reply
 from fedlark_edge.agent import Agent
 
 
@@ -13,8 +12,8 @@ class DirectFleet:
         self._agent = agent
         self._dataset = dataset
 
-    def open(self, config: RunConfig, dataset: str | None) -> Roster:
-        return Roster.of(self._agent.announce(config, self._dataset))
+    def open(self, reading: Reading, dataset: str | None) -> Roster:
+        return Roster(**dict(self._agent.offer(reading, self._dataset)))
 
     def ask(self, order: Order, timeout_s: float, check: Callable[[], None]) -> Iterator[Reply]:
         return self._agent.handle(order)

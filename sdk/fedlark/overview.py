@@ -7,9 +7,11 @@ from rich.console import Console
 
 from fedlark.client import ApiError, Client
 from fedlark.containers import Container, containers, engine, project_name
-from fedlark.report.blocks import NONE, Table, counted, printable
+from fedlark.report.blocks import printable
 from fedlark.report.terminal import print_table
 from fedlark_cloud.rest.models import RunStatus
+from fedlark_cloud.runs.tables import Table
+from fedlark_cloud.runs.wording import NONE, counted
 from fedlark_core.errors import FedlarkError, UnavailableError
 
 

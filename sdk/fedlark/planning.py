@@ -8,11 +8,11 @@ import numpy as np
 from pydantic import Field, ValidationError, model_validator
 
 from fedlark_core.config.build import explain
+from fedlark_core.config.limits import MAX_NODES, RANGES, limited
 from fedlark_core.config.radio import Solver
 from fedlark_core.config.section import Section
 from fedlark_core.errors import FedlarkError
-from fedlark_core.planning import Links
-from fedlark_core.radio.limits import MAX_NODES, RANGES, limited
+from fedlark_core.radio.planning import Links
 from fedlark_optimizer.alternating import solve_alternating
 from fedlark_optimizer.deadline import shortest_deadline_s
 from fedlark_optimizer.global_search import solve_global

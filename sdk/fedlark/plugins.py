@@ -9,7 +9,9 @@ from fedlark_core.errors import FedlarkError
 
 
 def load_plugins(names: Iterable[str]) -> None:
-    """Each is the name of an installed module, or the path of a Python file."""
+    """Each is the name of an installed module, or the path of a Python file. The built-in ones come first."""
+    import fedlark_methods.built_in  # noqa: F401
+
     for name in names:
         module = name
         if name.endswith(".py"):

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Self
 
 from fedlark import run_folder
-from fedlark_cloud.runbook import RunBook
-from fedlark_cloud.store import SqliteStore
+from fedlark_cloud.storage.run_store import RunStore
+from fedlark_cloud.storage.store import SqliteStore
 from fedlark_core.errors import FedlarkError
-from fedlark_core.trained_model import TrainedModel
-from fedlark_edge.predict import kept, predictor
+from fedlark_core.files import write_whole
+from fedlark_core.learning.trained_model import TrainedModel
+from fedlark_core.results import Result
+from fedlark_edge.serving import kept, predictor
 
 EXPORT_FORMATS = (".safetensors", ".onnx")
 MAX_MODEL_BYTES = 2**31
@@ -32,7 +34,7 @@ def _from_file(path: Path) -> TrainedModel:
 
 
 def _from_run(folder: Path, node: str | None, method: str | None) -> tuple[TrainedModel, str]:
-    result = run_folder.load(folder)
+    result = run_folder.read_result(folder, Result)
     if not (folder / run_folder.STORE).exists():
         raise FedlarkError(f"{folder} has a result but no models: they are in the cloud and on the edges")
     shared = [name for name, found in result.methods.items() if found.has_global_model]
@@ -49,9 +51,9 @@ def _from_run(folder: Path, node: str | None, method: str | None) -> tuple[Train
         if method in own:
             return kept.kept_model(files, method).model, f"the {method} model of node {node!r}"
     with closing(SqliteStore(folder / run_folder.STORE)) as store:
-        book = RunBook(store)
-        book.check_format()
-        return TrainedModel.from_bytes(book.model(result.run_id, method) or b""), f"the global {method} model"
+        runs = RunStore(store)
+        runs.check_format()
+        return TrainedModel.from_bytes(runs.model(result.run_id, method) or b""), f"the global {method} model"
 
 
 class Predictor(predictor.Predictor):
@@ -104,7 +106,7 @@ class Predictor(predictor.Predictor):
     def _serialized(self, suffix: str) -> bytes:
         if suffix == ".safetensors":
             return self.model.to_bytes()
-        from fedlark_edge.predict.onnx_graph import to_onnx  # onnx is slow to import.
+        from fedlark_core.learning.export import to_onnx  # onnx is slow to import.
 
         return to_onnx(self.model)
 
@@ -114,4 +116,4 @@ def write_new(contents: dict[Path, bytes], overwrite: bool) -> None:
         if path.exists() and not overwrite:
             raise FedlarkError(f"{path} exists: choose another name, or use --overwrite (overwrite=True)")
     for path, content in contents.items():
-        run_folder.write_whole(path, [content])
+        write_whole(path, [content])

@@ -7,8 +7,8 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 
-from fedlark_cloud.runbook import RunRecord
-from fedlark_cloud.session import Observer
+from fedlark_cloud.rounds.run import Observer
+from fedlark_cloud.storage.run_store import RunRecord
 
 
 class ProgressBars(Observer):

@@ -6,10 +6,9 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from fedlark.plugins import load_plugins
-from fedlark_cloud.fleet import Roster
-from fedlark_core.config.run import RunConfig
+from fedlark_cloud.rounds.fleet import Roster
 from fedlark_core.errors import FedlarkError
-from fedlark_core.messages import Announcement, Order, Reply
+from fedlark_core.wire.messages import Offer, Order, Reading, Reply
 from fedlark_edge.agent import Agent
 from fedlark_edge.catalog import Catalog
 from fedlark_edge.options import EdgeOptions
@@ -29,9 +28,9 @@ class _Host:
         self._agent = Agent(catalog, options)
         self._plugins = plugins
 
-    def announce(self, config: RunConfig, dataset: str) -> Announcement:
+    def offer(self, reading: Reading, dataset: str) -> Offer:
         load_plugins(self._plugins)
-        return self._agent.announce(config, dataset)
+        return self._agent.offer(reading, dataset)
 
     def handle(self, order: Order) -> list[Reply]:
         load_plugins(self._plugins)  # Again, as Ray may have restarted the actor.
@@ -48,8 +47,8 @@ class RayFleet:
         self._hosts = [self._start_host()]
         self._host_of: dict[str, int] = {}
 
-    def open(self, config: RunConfig, dataset: str | None) -> Roster:
-        roster = Roster.of(_fetch(self._hosts[0].announce.remote(config, self._dataset)))
+    def open(self, reading: Reading, dataset: str | None) -> Roster:
+        roster = Roster(**dict(_fetch(self._hosts[0].offer.remote(reading, self._dataset))))
         # CPUs that others hold would leave actors pending for ever.
         free_cpus = int(ray.available_resources().get("CPU", 0))
         wanted = min(len(roster.nodes), len(self._hosts) + free_cpus, int(ray.cluster_resources()["CPU"]))
@@ -58,11 +57,11 @@ class RayFleet:
         return roster
 
     def ask(self, order: Order, timeout_s: float, check: Callable[[], None]) -> Iterator[Reply]:
-        shares: list[list[Any]] = [[] for _ in self._hosts]
-        for assignment in order.assignments:
-            shares[self._host_of[assignment.node]].append(assignment)
+        shares: list[dict[str, bytes]] = [{} for _ in self._hosts]
+        for node in order.nodes:
+            shares[self._host_of[node]][node] = order.own_payloads.get(node, b"")
         pending = [
-            host.handle.remote(replace(order, assignments=tuple(share)))
+            host.handle.remote(replace(order, nodes=tuple(share), own_payloads=share))
             for host, share in zip(self._hosts, shares, strict=True)
             if share
         ]

@@ -5,70 +5,24 @@ import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 import filelock
-from pydantic import PrivateAttr, ValidationError
+from pydantic import ValidationError
 
-from fedlark_cloud.runbook import RunBook
-from fedlark_cloud.store import SqliteStore
+from fedlark_cloud.storage.run_store import RunStore
+from fedlark_cloud.storage.store import SqliteStore
 from fedlark_core.config.build import explain
 from fedlark_core.errors import FedlarkError
-from fedlark_core.files import write_whole as write_whole
-from fedlark_core.results import FORMAT, Result, RoundRecord
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from fedlark.predictor import Predictor
+from fedlark_core.results import FORMAT, Result
 
 STORE, STATE, LOCK = "run.sqlite", "state", "run.lock"
 RESULT, ROUNDS, REPORT = "result.json", "rounds.jsonl", "report.html"
-FIGURES = (
-    *("edge_accuracy", "frame_accuracy", "balanced_accuracy", "log_loss", "test_accuracy", "train_loss"),
-    *("epsilon", "epsilon_covers", "noisy_scores", "energy_j", "time_s", "rounds", "uplink_bytes"),
-)
+R = TypeVar("R", bound=Result)
 
 
-class RunResult(Result):
-    """A result, with the folder that holds its rounds and models."""
-
-    _folder: Path = PrivateAttr()
-    _scratch: TemporaryDirectory[str] | None = PrivateAttr(None)
-
-    @property
-    def folder(self) -> Path:
-        """With no `out`, it is temporary and lasts as long as this object."""
-        return self._folder
-
-    def round_records(self) -> list[RoundRecord]:
-        with (self.folder / ROUNDS).open("rb") as lines:
-            return [RoundRecord.model_validate_json(line) for line in lines]
-
-    def predictor(self, node: str | None = None, method: str | None = None) -> "Predictor":
-        """A node's model, or the global one, as `Predictor.load` chooses it."""
-        from fedlark.predictor import Predictor
-
-        return Predictor.load(self.folder, node, method)
-
-    def table(self) -> "pd.DataFrame":
-        """A row for each method, with the figures that any of them has."""
-        import pandas as pd
-
-        rows = {name: {key: getattr(method, key) for key in FIGURES} for name, method in self.methods.items()}
-        table = pd.DataFrame.from_dict(rows, orient="index").dropna(axis=1, how="all").rename_axis("method")
-        return table if table["noisy_scores"].any() else table.drop(columns="noisy_scores")
-
-    def __repr__(self) -> str:
-        return f"Run {self.run_id}\n{self.table().to_string()}"
-
-    __str__ = __repr__
-
-
-def load(folder: str | Path) -> RunResult:
-    """The finished run in this folder."""
-    path = Path(folder).expanduser() / RESULT
+def read_result(folder: Path, kind: type[R]) -> R:
+    path = folder / RESULT
     try:
         stored: Any = json.loads(path.read_bytes())
     except FileNotFoundError:
@@ -83,15 +37,13 @@ def load(folder: str | Path) -> RunResult:
             f"{path} has format {stored['format']} and this fedlark reads up to {FORMAT}: upgrade fedlark"
         )
     try:
-        result = RunResult.model_validate(stored)
+        return kind.model_validate(stored)
     except ValidationError as error:
         raise FedlarkError(f"{path} is not a fedlark result ({explain(error)})") from None
-    result._folder = path.parent
-    return result
 
 
 @contextmanager
-def claim(folder: Path, resume: bool) -> Iterator[RunBook]:
+def claim(folder: Path, resume: bool) -> Iterator[RunStore]:
     """Opens the folder's store for this process alone. A run that fails before any round leaves nothing."""
     is_new = not folder.exists()
     try:
@@ -112,12 +64,12 @@ def claim(folder: Path, resume: bool) -> Iterator[RunBook]:
             way_out = "add --resume to carry it on, or choose" if resumable else "choose"
             raise FedlarkError(f"{folder} already holds a run ({taken}): {way_out} another --out")
         with closing(SqliteStore(folder / STORE)) as store:
-            book = RunBook(store)
-            book.check_format()
+            runs = RunStore(store)
+            runs.check_format()
             try:
-                yield book
+                yield runs
             except FedlarkError:
-                is_spent = not resumable and not any(record.rounds for record in book.records())
+                is_spent = not resumable and not any(record.rounds for record in runs.records())
                 raise
     finally:
         lock.release()

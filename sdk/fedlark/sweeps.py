@@ -18,6 +18,7 @@ from scipy import stats
 
 from fedlark import api
 from fedlark.config_files import read_settings
+from fedlark.plugins import load_plugins
 from fedlark_core.config.build import build_config
 from fedlark_core.errors import FedlarkError
 from fedlark_core.files import write_whole
@@ -56,6 +57,7 @@ def sweep(
 
     With `out`, each run gets a subfolder, beside `runs.csv` and `summary.csv`.
     """
+    load_plugins(run_options.get("plugins", ()))
     points = _points(grid or {}, seeds)
     name, from_file = read_settings(preset or "frames")
     for point in points:  # A bad value must not wait for its turn.

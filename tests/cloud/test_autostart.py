@@ -2,16 +2,16 @@ from datetime import UTC, datetime
 
 import pytest
 
-from fedlark_cloud.autostart import Wanted, autostart
-from fedlark_cloud.run_queue import RunQueue
-from fedlark_cloud.runbook import RunBook
-from fedlark_cloud.session import Services
-from fedlark_cloud.store import SqliteStore
+from fedlark_cloud.runs.autostart import Wanted, autostart
+from fedlark_cloud.runs.queue import RunQueue
+from fedlark_cloud.storage.run_store import RunStore
+from fedlark_cloud.rounds.run import Services
+from fedlark_cloud.storage.store import SqliteStore
 
 
 @pytest.fixture
 def queue(tmp_path):
-    return RunQueue(Services(RunBook(SqliteStore(tmp_path / "store")), fleet=None, planner=None))
+    return RunQueue(Services(RunStore(SqliteStore(tmp_path / "store")), fleet=None, planner=None))
 
 
 def restart(queue, data="", **overrides):

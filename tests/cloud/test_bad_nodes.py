@@ -5,18 +5,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedlark_cloud.session import Observer, StoppedError
-from fedlark_core import codec
+from fedlark_cloud.rounds.run import Observer, StoppedError
+from fedlark_core.tensors import load_tensors, save_tensors
 from fedlark_core.errors import FedlarkError, UnavailableError
-from fedlark_core.messages import Reply
+from fedlark_core.wire.messages import Reply
 from fedlark_optimizer.planner import DirectPlanner
 from support.engine import Rig
 
 
 def with_update(change):
     def spoil(reply):
-        tensors = codec.decode(reply.payload)
-        return replace(reply, payload=codec.encode({**tensors, "update": change(tensors["update"])}))
+        tensors = load_tensors(reply.payload)
+        return replace(reply, payload=save_tensors({**tensors, "update": change(tensors["update"])}))
 
     return spoil
 
@@ -26,7 +26,7 @@ SPOILS = {
     "shape": with_update(lambda update: update[:1]),
     "type": with_update(lambda update: update.astype(np.float64)),
     "implausibly large": with_update(lambda update: update * 1e4),
-    "tensors": lambda reply: replace(reply, payload=codec.encode({"other": np.zeros(3)})),
+    "tensors": lambda reply: replace(reply, payload=save_tensors({"other": np.zeros(3)})),
     "safetensors": lambda reply: replace(reply, payload=b"junk"),
     "rows of work": lambda reply: replace(reply, rows=10**12),
     "malformed": lambda reply: replace(reply, facts_json="{"),
@@ -42,7 +42,7 @@ def on_first_node(spoil):
 
 
 def silent(reply):
-    return Reply(reply.node, problem="missing", reason="no answer")
+    return Reply(reply.node, absence="missing", reason="no answer")
 
 
 @pytest.fixture(scope="module")
@@ -85,8 +85,8 @@ def test_aggregation_rules(tmp_path, rule, reference):
 
     rig = Rig(tmp_path, {"rounds": 1, "data.nodes": 6, "aggregation": {"rule": rule, "trim_share": 0.2}})
     rig.run()
-    start = codec.decode(rig.training(1)[0][0].payload)["weights"]
-    updates = np.stack([codec.decode(reply.payload)["update"] for _, reply in rig.training(1)])
+    start = load_tensors(rig.training(1)[0][0].payload)["model"]
+    updates = np.stack([load_tensors(reply.payload)["update"] for _, reply in rig.training(1)])
     expected = reference(updates, axis=0) if reference else trim_mean(updates, 0.2)
     np.testing.assert_allclose(rig.weights(), start + expected, atol=1e-6)
 
@@ -94,8 +94,8 @@ def test_aggregation_rules(tmp_path, rule, reference):
 def test_weighting_by_rows(tmp_path):
     rig = Rig(tmp_path, {"rounds": 1, "aggregation.weight_by_rows": True})
     nodes = rig.run().nodes
-    start = codec.decode(rig.training(1)[0][0].payload)["weights"]
-    updates = [codec.decode(reply.payload)["update"] for _, reply in rig.training(1)]
+    start = load_tensors(rig.training(1)[0][0].payload)["model"]
+    updates = [load_tensors(reply.payload)["update"] for _, reply in rig.training(1)]
     expected = np.average(
         updates, axis=0, weights=[nodes[reply.node].train_rows for _, reply in rig.training(1)]
     )

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from fedlark_core import codec
-from fedlark_core.models.architecture import flatten
-from fedlark_core.trained_model import TrainedModel
+from fedlark_core.tensors import load_tensors, save_tensors
+from fedlark_core.learning.models.architecture import flatten
+from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_edge.data.datasets import open_dataset
 from support.engine import Rig
 
@@ -45,7 +45,7 @@ def test_it_follows_its_paper(tmp_path, method):
             weights -= RATE * (slope + shift + (MU * (weights - start) if method == "fedprox" else 0))
         return weights
 
-    x = codec.decode(rig.training(1)[0][0].payload)["weights"].astype(np.float64)
+    x = load_tensors(rig.training(1)[0][0].payload)["model"].astype(np.float64)
     c, c_i, m, v = np.zeros_like(x), np.zeros((5, len(x))), 0, 1e-6
     for _ in range(3):
         ys = np.array([descend(x, rows, c - c_i[i]) for i, rows in enumerate(tables)])

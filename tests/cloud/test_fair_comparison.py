@@ -8,14 +8,14 @@ import pytest
 
 import fedlark
 from fedlark.report.terminal import format_result
-from fedlark_core import codec
-from fedlark_core.messages import Reply
+from fedlark_core.tensors import load_tensors, save_tensors
+from fedlark_core.wire.messages import Reply
 from support.engine import SMALL, Rig
 from support.tables import frames_table
 
 
 def test_methods_draw_the_same_participants_and_batches(tmp_path):
-    settings = {"methods": ["fedavg", "fedprox"], "participation": 0.4, "baselines.fedprox_mu": 1e-12}
+    settings = {"methods": ["fedavg", "fedprox"], "participation": 0.4, "fedprox.mu": 1e-12}
     rig = Rig(tmp_path, {**settings, "recipe.batch_rows": 16, "rounds": 5})
     rig.run()
     drawn = [sorted(record.plan.f) for record in rig.rounds()]
@@ -26,7 +26,7 @@ def test_methods_draw_the_same_participants_and_batches(tmp_path):
 def test_after_nodes_are_lost_methods_are_compared_on_those_that_all_have(tmp_path):
     def lose(order, reply):
         is_lost = order.stage == "fedavg" and reply.node in ("link00", "link03")
-        return Reply(reply.node, problem="missing", reason="gone") if is_lost else reply
+        return Reply(reply.node, absence="missing", reason="gone") if is_lost else reply
 
     result = Rig(tmp_path, {"methods": ["local", "fedavg"]}, lose).run()
     local = result.methods["local"]
@@ -43,14 +43,14 @@ def test_personal_is_not_misled_by_a_round_of_a_few_easy_nodes(tmp_path):
             if order.task_kind != "Train":
                 return reply
             if order.round == easy_round and reply.node != "link00":
-                return Reply(reply.node, problem="skipped", reason="away")
+                return Reply(reply.node, absence="skipped", reason="away")
             loss = (0.1 if reply.node == "link00" else 0.9) - 0.001 * order.round
-            tensors = {**codec.decode(reply.payload), "monitor": np.array([loss, 0.5], np.float32)}
-            return replace(reply, payload=codec.encode(tensors))
+            tensors = {**load_tensors(reply.payload), "monitor": np.array([loss, 0.5], np.float32)}
+            return replace(reply, payload=save_tensors(tensors))
 
         rig = Rig(tmp_path / name, {"methods": ["personal"], "rounds": 8}, meddle)
         rig.run()
-        return rig.weights("personal"), codec.decode(rig.training(4)[0][0].payload)["weights"]
+        return rig.weights("personal"), load_tensors(rig.training(4)[0][0].payload)["model"]
 
     kept, at_round_4 = run("easy", easy_round=3)
     assert not np.allclose(kept, at_round_4)
@@ -62,7 +62,7 @@ def test_a_node_that_misses_the_last_channel_reading_still_gets_its_model(tmp_pa
         is_missed = (
             order.task_kind == "ReportChannel" and order.stage.endswith("/alone") and reply.node == "link02"
         )
-        return Reply(reply.node, problem="skipped", reason="no fresh channel state") if is_missed else reply
+        return Reply(reply.node, absence="skipped", reason="no fresh channel state") if is_missed else reply
 
     whole = Rig(tmp_path / "whole", {"methods": [method]}).run().methods[method]
     found = Rig(tmp_path / "missed", {"methods": [method]}, miss).run().methods[method]

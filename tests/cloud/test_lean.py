@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fedlark_cloud.session import StoppedError
+from fedlark_cloud.rounds.run import StoppedError
 from fedlark_core.config.build import build_config
 from fedlark_core.errors import FedlarkError
 from fedlark_core.radio.csi import Csi
@@ -44,7 +44,7 @@ def test_every_upload_and_loss_report_is_charged(plain):
     first = [
         (o.task_kind, r.rows) for o, r in rig.exchanges if o.round == 1 and r.node == "vehicle00" and r.rows
     ]
-    assert first == [("TrainPacked", 10 * 138), ("MeasureFit", 3 * 138)]
+    assert first == [("Train", 10 * 138), ("MeasureFit", 3 * 138)]
 
 
 def test_by_default_it_matches_the_reference_whose_cost_is_not_its_own(tmp_path):

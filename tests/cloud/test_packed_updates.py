@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedlark_core import codec
-from fedlark_core.compression import Quantizer
+from fedlark_core.tensors import load_tensors, save_tensors
+from fedlark_core.wire.codecs import Quantizer
 from fedlark_edge.agent import Agent
 from fedlark_edge.catalog import Catalog
 from fedlark_edge.options import EdgeOptions
@@ -28,21 +28,21 @@ def test_packing_cuts_bytes_and_energy_and_keeps_the_model(packed, tmp_path):
     assert method.uplink_bytes < plain.uplink_bytes / 7
     assert method.energy_j < plain.energy_j / 2
     assert 1.9 < method.time_s <= 2
-    start = codec.decode(floats.training(1)[0][0].payload)["weights"]
+    start = load_tensors(floats.training(1)[0][0].payload)["model"]
     assert np.linalg.norm(rig.weights() - floats.weights()) < 0.05 * np.linalg.norm(floats.weights() - start)
 
 
 def test_what_is_dropped_is_sent_later_and_a_repeated_round_sends_the_same(packed, tmp_path):
     rig, _ = packed
     orders = list(
-        {order.round: order for order, _ in rig.exchanges if order.task_kind == "TrainPacked"}.values()
+        {order.round: order for order, _ in rig.exchanges if order.task_kind == "Train"}.values()
     )
     size = len(rig.weights())
 
     def upload(order):
         agent = Agent(Catalog(), EdgeOptions(tmp_path))
         [reply] = agent.handle(replace(order, assignments=order.assignments[:1]))
-        return codec.decode(reply.payload)["update"]
+        return load_tensors(reply.payload)["update"]
 
     owed, errors = np.zeros(size, np.float32), []
     for order in orders:
@@ -68,11 +68,11 @@ def test_what_is_dropped_is_sent_later_and_a_repeated_round_sends_the_same(packe
 )
 def test_a_damaged_packed_update_is_left_out(tmp_path, cause, spoil):
     def meddle(order, reply):
-        if order.task_kind != "TrainPacked" or reply.node != "link00":
+        if order.task_kind != "Train" or reply.node != "link00":
             return reply
-        tensors = codec.decode(reply.payload)
+        tensors = load_tensors(reply.payload)
         tensors["update"] = np.frombuffer(spoil(tensors["update"].tobytes()), np.uint8)
-        return replace(reply, payload=codec.encode(tensors))
+        return replace(reply, payload=save_tensors(tensors))
 
     rig = Rig(tmp_path, {"update_bits": 4, "rounds": 1}, meddle)
     assert cause in rig.run().methods["fedavg"].dropped["link00"]

@@ -6,13 +6,13 @@ import pandas as pd
 import pytest
 
 import fedlark
-from fedlark_cloud.fine_encoding import quantile_ramps
-from fedlark_cloud.session import StoppedError
-from fedlark_core import codec
-from fedlark_core.encoding import Encoding, Ramp, Scale
-from fedlark_edge.predict.onnx_graph import to_onnx
-from fedlark_edge.tasks.personal import blend, favour_recent
-from fedlark_edge.work import Examples
+from fedlark_methods.built_in.personal.ramps import quantile_ramps
+from fedlark_cloud.rounds.run import StoppedError
+from fedlark_core.tensors import load_tensors, save_tensors
+from fedlark_core.learning.encoding import Encoding, Ramp, Scale
+from fedlark_core.learning.export import to_onnx
+from fedlark_methods.built_in.personal.adapting import blend, favour_recent
+from fedlark_edge.node import Examples
 from support.engine import Rig
 
 QUICK = {"methods": ["personal"], "rounds": 4, "data.rows": 1500}
@@ -79,11 +79,11 @@ def test_test_rows_teach_it_nothing():
 def test_no_personal_weights_leave_a_node_and_the_work_is_within_the_plan(tmp_path):
     rig = Rig(tmp_path, QUICK)
     rig.run()
-    adapting = [(order, reply) for order, reply in rig.exchanges if order.task_kind == "Adapt"]
+    adapting = [(order, reply) for order, reply in rig.exchanges if order.task_kind == "adapt"]
     assert len(adapting) == 5
     for order, reply in adapting:
         (steps,) = [each.setting.steps for each in order.assignments if each.node == reply.node]
-        assert not codec.decode(reply.payload)
+        assert not load_tensors(reply.payload)
         assert 0.8 * steps * 64 < reply.rows <= steps * 64
 
 

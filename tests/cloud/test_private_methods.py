@@ -14,10 +14,10 @@ import fedlark
 from fedlark.report.html import render_html
 from fedlark.report.terminal import format_result
 from fedlark_cloud import registry
-from fedlark_cloud.session import StoppedError
-from fedlark_core import codec
+from fedlark_cloud.rounds.run import StoppedError
+from fedlark_core.tensors import load_tensors, save_tensors
 from fedlark_core.config.run import RunConfig
-from fedlark_core.encoding import Encoding
+from fedlark_core.learning.encoding import Encoding
 from fedlark_core.secure_random import SecureStream
 from fedlark_edge.data.datasets import open_dataset
 from fedlark_edge.privacy.accountant import dp_sgd_step
@@ -36,7 +36,7 @@ def ledger(folder, node="link00"):
 
 
 def sent(rig, kind):
-    return [(order, reply) for order, reply in rig.exchanges if order.task_kind == kind and not reply.problem]
+    return [(order, reply) for order, reply in rig.exchanges if order.task_kind == kind and not reply.absence]
 
 
 def test_dp_fed_spends_its_target_survey_included_and_the_ledger_agrees(tmp_path):
@@ -52,9 +52,9 @@ def test_dp_fed_adds_the_noise_that_it_accounts_for(tmp_path):
     privacy = {"noise_multiplier": 500, "clip": 2, "learning_rate": 0.01}
     rig = Rig(tmp_path, {**settings, "model.hidden": [200], "privacy": privacy})
     result = rig.run()
-    for _, reply in sent(rig, "TrainPrivately"):
+    for _, reply in sent(rig, "train_privately"):
         expected = 0.01 * 500 * 2 / result.nodes[reply.node].train_rows
-        assert codec.decode(reply.payload)["update"].std() == pytest.approx(expected, rel=0.06)
+        assert load_tensors(reply.payload)["update"].std() == pytest.approx(expected, rel=0.06)
 
 
 def test_fixed_noise_reports_the_true_epsilon_of_every_step_taken(tmp_path):
@@ -71,7 +71,7 @@ def test_fixed_noise_reports_the_true_epsilon_of_every_step_taken(tmp_path):
 def test_a_node_drawn_more_often_than_expected_stops_at_its_budget(tmp_path):
     rig = Rig(tmp_path, {"methods": ["dp-fed"], "rounds": 10, "participation": 0.2})
     result = rig.run().methods["dp-fed"]
-    assert Counter(reply.node for _, reply in sent(rig, "TrainPrivately")) == dict.fromkeys(result.nodes, 2)
+    assert Counter(reply.node for _, reply in sent(rig, "train_privately")) == dict.fromkeys(result.nodes, 2)
     assert all(ledger(tmp_path, node).epsilon() <= 4 for node in result.nodes)
 
 
@@ -80,7 +80,7 @@ def test_after_a_crash_the_stored_update_is_sent_again_and_paid_for_once(tmp_pat
     rig = Rig(tmp_path, {"methods": ["dp-fed"]})
 
     def crash(order, reply):
-        if order.task_kind == "TrainPrivately" and order.round == 2 and reply.node == "link02":
+        if order.task_kind == "train_privately" and order.round == 2 and reply.node == "link02":
             rig.stop.set()
         return reply
 
@@ -90,7 +90,7 @@ def test_after_a_crash_the_stored_update_is_sent_again_and_paid_for_once(tmp_pat
     rig.meddle = None
     rig.stop.clear()
     rig.run()
-    first, again = [r for o, r in sent(rig, "TrainPrivately") if o.round == 2 and r.node == "link02"]
+    first, again = [r for o, r in sent(rig, "train_privately") if o.round == 2 and r.node == "link02"]
     assert first == again
     assert 3.9 < ledger(tmp_path, "link02").epsilon() <= 4
 
@@ -136,15 +136,15 @@ def test_a_private_agent_sends_only_releases_that_are_in_its_ledger(tmp_path):
     rig = Rig(tmp_path, {"methods": ALL_SEVEN, **TEACHER}, share="private")
     result = rig.run()
     for order, reply in rig.exchanges:
-        if not reply.problem and reply.epsilon is None:
+        if not reply.absence and reply.epsilon is None:
             assert not reply.payload
             assert order.task_kind in {
                 "Describe",
-                "ReadHeader",
+                "read_header",
                 "ReportChannel",
                 "Evaluate",
-                "Distil",
-                "CheckBudget",
+                "distil",
+                "check_budget",
             }
     assert {summary.error_rate for summary in result.nodes.values()} == {None}
     exact = Rig(tmp_path / "exact", {"methods": ["dp-fed"]}).run().methods["dp-fed"]
@@ -160,7 +160,7 @@ def test_methods_share_their_work_and_the_ensemble_composes_their_epsilons(tmp_p
     rig = Rig(tmp_path, {"methods": ALL_SEVEN[::-1], **TEACHER}, share="raw")
     methods = rig.run().methods
     asked = Counter(order.task_kind for order, reply in rig.exchanges if reply.node == "link00")
-    assert (asked["TrainAlone"], asked["UploadRows"], asked["Distil"], asked["TrainPrivately"]) == (
+    assert (asked["train_alone"], asked["upload_rows"], asked["distil"], asked["train_privately"]) == (
         1,
         2,
         3,
@@ -190,7 +190,7 @@ def closest_approach(rig):
     dataset = open_dataset("simulated", rig.config.data, rig.config.seed)
     encodings = {
         Encoding.model_validate(json.loads(order.task_json)["encoding"]).model_dump_json()
-        for order, _ in sent(rig, "UploadRows")
+        for order, _ in sent(rig, "upload_rows")
     }
     closest = np.inf
     for _, reply in rig.exchanges:
@@ -203,7 +203,7 @@ def closest_approach(rig):
         in_text = [
             float(number) for number in re.findall(r"-?\d+\.?\d*(?:e-?\d+)?", reply.facts_json + reply.reason)
         ]
-        for numbers in (np.array(in_text), *codec.decode(reply.payload).values()):
+        for numbers in (np.array(in_text), *load_tensors(reply.payload).values()):
             for table in tables:
                 if numbers.size >= table.shape[1]:
                     runs = np.lib.stride_tricks.sliding_window_view(numbers.ravel(), table.shape[1])
@@ -215,7 +215,7 @@ def test_nothing_that_a_default_agent_sends_holds_a_real_row(tmp_path):
     small = {"data.nodes": 3, **TEACHER}
     default = Rig(tmp_path / "default", {**small, "methods": [*RunConfig().methods, "tf-kd", "kd-scr"]})
     assert list(default.run().refused) == ["kd-scr"]
-    assert sent(default, "UploadRows")
+    assert sent(default, "upload_rows")
     assert closest_approach(default) > 0.01
     control = Rig(tmp_path / "raw", {**small, "methods": ["kd-scr"]}, share="raw")
     control.run()
@@ -288,6 +288,6 @@ def test_noise_does_not_drown_the_model_of_a_small_fleet(tmp_path):
     }
     rig = Rig(tmp_path, {**settings, "privacy.epsilon": 1})
     rig.run()
-    first = next(order for order, _ in rig.exchanges if order.task_kind == "TrainPrivately")
-    start = codec.decode(first.payload)["weights"]
+    first = next(order for order, _ in rig.exchanges if order.task_kind == "train_privately")
+    start = load_tensors(first.payload)["model"]
     assert 0.15 < (rig.weights("dp-fed") - start).std() / start.std() < 0.35

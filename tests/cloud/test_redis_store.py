@@ -2,8 +2,8 @@ import psutil
 import pytest
 import redis
 
-from fedlark_cloud.redis_store import RedisStore
-from fedlark_cloud.store import SqliteStore
+from fedlark_cloud.storage.redis_store import RedisStore
+from fedlark_cloud.storage.store import SqliteStore
 from fedlark_core.errors import FedlarkError, UnavailableError
 from support.deployment import Deployment, until
 

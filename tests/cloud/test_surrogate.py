@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax, softmax
 
-from fedlark_core import codec
+from fedlark_core.tensors import load_tensors, save_tensors
 from fedlark_core.errors import FedlarkError
 from fedlark_core.radio.csi import Csi
 from fedlark_edge.csi.sources import open_channel
@@ -83,7 +83,7 @@ def test_both_uploads_are_planned_and_charged_by_their_bytes(tmp_path):
     rig = RoadRig(tmp_path, {"methods": ["bs-dyni"], "rounds": 2, "local_epochs": 3, "data.nodes": 3})
     method = rig.run().methods["bs-dyni"]
     sent = [
-        reply.size_bytes for order, reply in rig.exchanges if order.task_kind in ("MeasureGradient", "Train")
+        reply.size_bytes for order, reply in rig.exchanges if order.task_kind in ("measure_gradient", "Train")
     ]
     assert method.uplink_bytes == sum(sent) > 2 * 3 * 2 * 4 * 650
     assert method.time_s == pytest.approx(40)
@@ -117,7 +117,7 @@ def test_a_recipe_outside_the_bound_is_refused(tmp_path, change):
 
 
 def test_the_operators_images_do_not_leave_below_level_raw(tmp_path):
-    settings = {"methods": ["bs-dyni"], "rounds": 1, "local_epochs": 1, "vehicles.pictures": True}
+    settings = {"methods": ["bs-dyni"], "rounds": 1, "local_epochs": 1, "pictures": True}
     result = RoadRig(tmp_path, settings, share="updates").run()
     assert result.methods["bs-dyni"].details["held_out"].keys() == {
         "accuracy",
@@ -129,7 +129,7 @@ def test_the_operators_images_do_not_leave_below_level_raw(tmp_path):
 
 
 def test_the_slides_fixed_i_keeps_its_first_speeds_and_powers(tmp_path):
-    rig = RoadRig(tmp_path, {"methods": ["bs-uav-fixedi"], "rounds": 6, "vehicles.freeze_resources": True})
+    rig = RoadRig(tmp_path, {"methods": ["bs-uav-fixedi"], "rounds": 6, "surrogate.freeze_resources": True})
     rig.run()
     plans = [record.plan for record in rig.rounds()]
     assert all((plan.f, plan.p) == (plans[0].f, plans[0].p) for plan in plans)
@@ -141,9 +141,9 @@ def test_the_slides_fixed_i_keeps_its_first_speeds_and_powers(tmp_path):
 
 def test_xi_scales_the_first_step_and_the_planned_progress(tmp_path):
     def run(xi):
-        rig = RoadRig(tmp_path / str(xi), {"methods": ["bs-dyni"], "vehicles.xi": xi, "planning.progress": 2})
+        rig = RoadRig(tmp_path / str(xi), {"methods": ["bs-dyni"], "surrogate.xi": xi, "planning.progress": 2})
         rounds = rig.run().methods["bs-dyni"].rounds
-        return rounds, codec.decode(rig.training(1)[0][0].payload)["weights"]
+        return rounds, load_tensors(rig.training(1)[0][0].payload)["model"]
 
     (rounds, start), (more_rounds, half_start) = run(1.0), run(0.5)
     np.testing.assert_allclose(half_start, start / 2, rtol=1e-5)

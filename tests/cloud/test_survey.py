@@ -8,12 +8,12 @@ import pytest
 
 import fedlark
 from fedlark.run_folder import STORE
-from fedlark_cloud.histogram import FIXED_EDGES, Histogram
-from fedlark_cloud.runbook import RunBook
-from fedlark_cloud.store import SqliteStore
-from fedlark_core import codec
+from fedlark_methods.api.histogram import FIXED_EDGES, Histogram
+from fedlark_cloud.storage.run_store import RunStore
+from fedlark_cloud.storage.store import SqliteStore
+from fedlark_core.tensors import load_tensors, save_tensors
 from fedlark_core.rows import Rows
-from fedlark_core.trained_model import TrainedModel
+from fedlark_core.learning.trained_model import TrainedModel
 from support.engine import Rig
 
 QUICK = {"rounds": 1, "local_epochs": 1, "model.hidden": [4], "data.train_share": 0.8}
@@ -40,7 +40,7 @@ def frames(nodes=6, rows=1000):
 def surveyed(data, method, **settings):
     result = fedlark.run(data=data, seed=0, methods=[method], settings=QUICK | settings)
     with closing(SqliteStore(result.folder / STORE)) as store:
-        return result, TrainedModel.from_bytes(RunBook(store).model(result.run_id, method)).blueprint.encoding
+        return result, TrainedModel.from_bytes(RunStore(store).model(result.run_id, method)).blueprint.encoding
 
 
 @pytest.mark.parametrize(("method", "tolerance"), [("fedavg", 0.05), ("dp-fed", 0.35)])
@@ -174,10 +174,10 @@ def test_one_large_node_in_another_unit_does_not_spoil_the_others(factor):
 
 def test_a_node_that_reports_its_rows_in_every_bin_has_no_effect(tmp_path):
     def everywhere(order, reply):
-        if order.task_kind != "CountValues" or reply.node != "link00":
+        if order.task_kind != "count_values" or reply.node != "link00":
             return reply
-        counts = codec.decode(reply.payload)["counts"]
-        return replace(reply, payload=codec.encode({"counts": np.full_like(counts, counts.max())}))
+        counts = load_tensors(reply.payload)["counts"]
+        return replace(reply, payload=save_tensors({"counts": np.full_like(counts, counts.max())}))
 
     rig = Rig(tmp_path, meddle=everywhere)
     assert rig.run().methods["fedavg"].dropped == {"link00": "it counted more rows than it has"}
@@ -195,8 +195,8 @@ def test_a_claim_of_countless_rows_costs_the_other_nodes_none_of_their_upload(tm
     teacher = {"teacher.max_steps": 2, "teacher.model.name": "softmax", "privacy.synthesis": "plain"}
     rig = Rig(tmp_path, {"methods": ["kd-smote"], **teacher}, boast, share="smote")
     result = rig.run()
-    [upload] = [r for order, r in rig.exchanges if order.task_kind == "UploadRows" and r.node == "link01"]
-    assert len(codec.decode(upload.payload)["y"]) == result.nodes["link01"].train_rows
+    [upload] = [r for order, r in rig.exchanges if order.task_kind == "upload_rows" and r.node == "link01"]
+    assert len(load_tensors(upload.payload)["y"]) == result.nodes["link01"].train_rows
 
 
 def test_a_run_shows_what_data_check_finds(caplog):

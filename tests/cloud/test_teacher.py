@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from fedlark_cloud.teacher import fit_teacher
-from fedlark_core import codec
+from fedlark_core.tensors import load_tensors, save_tensors
 from fedlark_core.config.model import ModelSpec, TeacherConfig
 from fedlark_core.errors import FedlarkError
-from fedlark_core.models.architecture import architecture
+from fedlark_core.learning.models.architecture import architecture
 
 CBSDNN = architecture(ModelSpec(name="cbsdnn"), 3, 2)
 
@@ -15,10 +15,10 @@ class Memory:
         self.blobs = [blob]
 
     def load(self):
-        return self.blobs[-1] and codec.decode(self.blobs[-1])
+        return self.blobs[-1] and load_tensors(self.blobs[-1])
 
     def save(self, tensors):
-        self.blobs.append(codec.encode(tensors))
+        self.blobs.append(save_tensors(tensors))
 
 
 def upload(rows, seed):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from fedlark_core import codec
+from fedlark_core.tensors import load_tensors, save_tensors
 from fedlark_core.errors import FedlarkError
 
 tensors = st.dictionaries(
@@ -20,7 +20,7 @@ tensors = st.dictionaries(
 
 @given(tensors)
 def test_tensors_survive_the_round_trip_in_any_memory_order(sent):
-    received = codec.decode(codec.encode({name: value.T for name, value in sent.items()}))
+    received = load_tensors(save_tensors({name: value.T for name, value in sent.items()}))
     assert received.keys() == sent.keys()
     for name, value in sent.items():
         np.testing.assert_array_equal(received[name], value.T, strict=True)
@@ -28,8 +28,8 @@ def test_tensors_survive_the_round_trip_in_any_memory_order(sent):
 
 @given(tensors.filter(bool), st.integers(0, 400), st.binary(max_size=6), st.integers(0, 6))
 def test_damaged_bytes_give_tensors_or_a_clear_error(sent, place, inserted, removed):
-    blob = codec.encode(sent)
+    blob = save_tensors(sent)
     place %= len(blob)
     with suppress(FedlarkError):
-        received = codec.decode(blob[:place] + inserted + blob[place + removed :])
+        received = load_tensors(blob[:place] + inserted + blob[place + removed :])
         assert all(isinstance(value, np.ndarray) for value in received.values())

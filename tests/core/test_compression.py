@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedlark_core.compression import Quantizer
+from fedlark_core.wire.codecs import Quantizer
 from fedlark_core.errors import FedlarkError
 
 UPDATE = np.random.default_rng(0).normal(size=5000).astype(np.float32)

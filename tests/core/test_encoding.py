@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fedlark_core.config.data import DataConfig
-from fedlark_core.encoding import Encoding, fit_encoding
+from fedlark_core.learning.encoding import Encoding, fit_encoding
 from fedlark_core.errors import FedlarkError
 from fedlark_core.rows import Rows
 

@@ -8,11 +8,11 @@ from torch import nn
 
 from fedlark_core.config.model import ModelSpec, Recipe
 from fedlark_core.errors import FedlarkError
-from fedlark_core.models.architecture import architecture, flatten
-from fedlark_core.models.cbsdnn import BidirectionalSru
-from fedlark_core.models.randomness import SeededDropout
-from fedlark_core.models.registry import register_model
-from fedlark_core.training.trainer import Job, train
+from fedlark_core.learning.models.architecture import architecture, flatten
+from fedlark_core.learning.models.cbsdnn import BidirectionalSru
+from fedlark_core.learning.models.randomness import SeededDropout
+from fedlark_core.learning.models.registry import register_model
+from fedlark_core.learning.training.trainer import Job, train
 
 
 def own(factory, inputs=4, classes=2):

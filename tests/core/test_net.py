@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedlark_core.errors import FedlarkError
-from fedlark_core.messages import Assignment, Order, Reply
-from fedlark_core.net import chunks, wire
-from fedlark_core.net.channels import SERVER_OPTIONS, listen
-from fedlark_core.net.credentials import Credential, Identity
+from fedlark_core.wire.messages import Assignment, Order, Reply
+from fedlark_core.wire import chunks, wire
+from fedlark_core.wire.channels import SERVER_OPTIONS, listen
+from fedlark_core.wire.credentials import Credential, Identity
 from fedlark_core.radio.csi import Setting
 from fedlark_core.v1 import fleet_pb2 as pb
 from support import REPOSITORY
@@ -88,8 +88,8 @@ def test_a_message_is_refused_as_soon_as_it_passes_the_limit():
 @given(st.builds(Order, round=COUNTS, assignments=st.lists(ASSIGNMENTS, max_size=3).map(tuple)))
 def test_an_order_crosses_the_wire_unchanged(order):
     fenced = [(assignment, assignment.fence) for assignment in order.assignments]
-    arrived = pb.CloudMessage.FromString(wire.shared_part(order) + wire.own_part(7, fenced)).order
-    assert (arrived.id, wire.read_order(arrived)) == (7, order)
+    arrived = pb.CloudMessage.FromString(orders.shared_part(order) + orders.own_part(7, fenced)).order
+    assert (arrived.id, orders.read_order(arrived)) == (7, order)
 
 
 @given(
@@ -100,8 +100,8 @@ def test_an_order_crosses_the_wire_unchanged(order):
     )
 )
 def test_a_reply_crosses_the_wire_unchanged(reply):
-    assert wire.read_reply(pb.Reply.FromString(wire.write_reply(reply).SerializeToString())) == reply
+    assert orders.read_reply(pb.Reply.FromString(orders.write_reply(reply).SerializeToString())) == reply
 
 
 def test_an_agent_cannot_claim_a_problem_that_only_the_cloud_sets():
-    assert wire.read_reply(pb.Reply(node="a", problem="missing")).problem == "rejected"
+    assert orders.read_reply(pb.Reply(node="a", absence="missing")).problem == "rejected"

@@ -13,13 +13,13 @@ from torch.nn import functional
 
 from fedlark_core.config.model import ModelSpec, Recipe
 from fedlark_core.errors import FedlarkError
-from fedlark_core.models.architecture import architecture, flatten
-from fedlark_core.models.registry import register_model
+from fedlark_core.learning.models.architecture import architecture, flatten
+from fedlark_core.learning.models.registry import register_model
 from fedlark_core.secure_random import SecureStream
-from fedlark_core.training.batches import Feed, Sampler
-from fedlark_core.training.loss import Loss
-from fedlark_core.training.mlp_stack import dropout_of
-from fedlark_core.training.trainer import DpSgd, Job, Moments, gradients, train
+from fedlark_core.learning.training.batches import Feed, Sampler
+from fedlark_core.learning.training.loss import Loss
+from fedlark_core.learning.training.mlp_stack import dropout_of
+from fedlark_core.learning.training.trainer import DpSgd, Job, Moments, gradients, train
 
 INPUTS, CLASSES = 4, 3
 

@@ -7,7 +7,7 @@ import pytest
 from scipy.optimize import Bounds, NonlinearConstraint, minimize, minimize_scalar
 
 from fedlark.planning import Instance
-from fedlark_core.planning import Links
+from fedlark_core.radio.planning import Links
 from fedlark_optimizer import vehicle
 from fedlark_optimizer.alternating import dinkelbach_eta, solve_alternating
 from fedlark_optimizer.deadline import shortest_deadline_s

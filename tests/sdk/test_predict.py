@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 import fedlark
 from fedlark.cli import app
 from fedlark.spreadsheet import safe_csv
-from fedlark_core import codec
-from fedlark_edge.predict.kept import model_key
+from fedlark_core.tensors import load_tensors, save_tensors
+from fedlark_edge.serving.kept import model_key
 from fedlark_edge.state import NodeState
 from support import REPOSITORY
 from support.predictors import awkward_table, random_model
@@ -105,7 +105,7 @@ def test_a_model_that_the_run_lacks_is_refused_with_those_it_has(result, choice,
 
 
 def described(text):
-    return codec.encode({"weights": np.zeros(3, np.float32), "description": np.frombuffer(text, np.uint8)})
+    return save_tensors({"weights": np.zeros(3, np.float32), "description": np.frombuffer(text, np.uint8)})
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def test_the_report_has_every_figure_and_pictures_only_held_out_images(tmp_path)
 
 
 def test_without_positions_or_pictures_their_figures_are_left_out(tmp_path):
-    settings = {"methods": ["bs-dyni"], "rounds": 1, "local_epochs": 1, "vehicles.pictures": False}
+    settings = {"methods": ["bs-dyni"], "rounds": 1, "local_epochs": 1, "pictures": False}
     result = fedlark.run(
         "vehicles", data=write_digits(tmp_path), csi=lambda *_: Csi(1e-12, 0), settings=settings
     )

@@ -17,18 +17,18 @@ import psutil
 
 from fedlark.client import Client
 from fedlark_core.errors import UnavailableError
-from fedlark_core.net.credentials import keep_secret
-from fedlark_core.net.home import Home
+from fedlark_core.wire.credentials import keep_secret
+from fedlark_core.wire.home import Home
 from support import program
 from support.namespaces import enter, own_namespace
 
 _PRELOADED = [
     "fedlark.cli",
     "fedlark.cloud_process",
-    "fedlark_core.training.trainer",
+    "fedlark_core.learning.training.trainer",
     "fedlark_edge.service",
     "fedlark_optimizer.service",
-    "opacus.accountants.analysis.rdp",
+    "fedlark_methods.built_in",
     "pytest",
     "scipy.special",
 ]

@@ -3,12 +3,12 @@
 import threading
 
 from fedlark.direct_fleet import DirectFleet
-from fedlark_cloud.engine import execute
-from fedlark_cloud.runbook import RunBook
-from fedlark_cloud.session import Services
-from fedlark_cloud.store import SqliteStore
+from fedlark_cloud.runs.execution import execute
+from fedlark_cloud.storage.run_store import RunStore
+from fedlark_cloud.rounds.run import Services
+from fedlark_cloud.storage.store import SqliteStore
 from fedlark_core.config.build import build_config
-from fedlark_core.trained_model import TrainedModel
+from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_edge.agent import Agent
 from fedlark_edge.catalog import Catalog
 from fedlark_edge.options import EdgeOptions
@@ -33,7 +33,7 @@ class Rig:
     def __init__(self, folder, settings=None, meddle=None, planner=None, observers=(), data=None, **options):
         folder.mkdir(exist_ok=True)
         self.config = build_config("frames", SMALL, {} if data is None else OWN_DATA, settings or {})
-        self.book = RunBook(SqliteStore(folder / "run.sqlite"))
+        self.book = RunStore(SqliteStore(folder / "run.sqlite"))
         self.record = self.book.create(self.config, simulated_dp=True)
         self.meddle = meddle
         self.exchanges = []

@@ -7,14 +7,14 @@ from queue import SimpleQueue
 import grpc
 
 from fedlark_cloud.gateway.grpc_fleet import GrpcFleet
-from fedlark_cloud.store import SqliteStore
+from fedlark_cloud.storage.store import SqliteStore
 from fedlark_core.config.run import RunConfig
 from fedlark_core.errors import UnavailableError
-from fedlark_core.messages import Assignment, Order
-from fedlark_core.net.channels import open_channel
-from fedlark_core.net.chunks import Joiner, split
-from fedlark_core.net.credentials import Credential, Identity
-from fedlark_core.net.wire import PROTOCOL
+from fedlark_core.wire.messages import Assignment, Order
+from fedlark_core.wire.channels import open_channel
+from fedlark_core.wire.chunks import Joiner, split
+from fedlark_core.wire.credentials import Credential, Identity
+from fedlark_core.wire.orders import PROTOCOL
 from fedlark_core.v1 import fleet_pb2 as pb
 from fedlark_core.v1.fleet_pb2_grpc import FleetStub
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedlark_core.planning import Links
+from fedlark_core.radio.planning import Links
 
 CASES = {
     case["name"]: case

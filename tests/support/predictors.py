@@ -5,8 +5,8 @@ import torch
 
 from fedlark_core.config.data import DataConfig
 from fedlark_core.config.model import ModelSpec
-from fedlark_core.encoding import fit_encoding
-from fedlark_core.trained_model import Blueprint, TrainedModel
+from fedlark_core.learning.encoding import fit_encoding
+from fedlark_core.learning.trained_model import Blueprint, TrainedModel
 from support.tables import frames_table, only_rows
 
 

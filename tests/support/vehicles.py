@@ -16,7 +16,7 @@ class RoadRig(Rig):
             **PRESETS["vehicles"],
             "rounds": None,
             "local_epochs": None,
-            "vehicles.pictures": False,
+            "pictures": False,
             "data.rows": 2500,
         }
         super().__init__(folder, {**preset, **settings}, meddle, observers=observers)

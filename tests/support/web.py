@@ -15,13 +15,13 @@ from fedlark_cloud.rest.app import create_app
 from fedlark_cloud.rest.monitor import Monitor
 from fedlark_cloud.rest.ports import AgentView
 from fedlark_cloud.rest.server import serving
-from fedlark_cloud.run_queue import RunQueue
-from fedlark_cloud.runbook import RunBook, bucket, round_key
-from fedlark_cloud.session import Services
-from fedlark_cloud.store import SqliteStore
+from fedlark_cloud.runs.queue import RunQueue
+from fedlark_cloud.storage.run_store import RunStore, bucket, round_key
+from fedlark_cloud.rounds.run import Services
+from fedlark_cloud.storage.store import SqliteStore
 from fedlark_core.errors import FedlarkError, UnavailableError
-from fedlark_core.messages import STUDY_DATASETS
-from fedlark_core.net.credentials import Identity
+from fedlark_core.wire.messages import STUDY_DATASETS
+from fedlark_core.wire.credentials import Identity
 from fedlark_edge.agent import Agent
 from fedlark_edge.catalog import Catalog
 from fedlark_edge.options import EdgeOptions
@@ -105,7 +105,7 @@ class Cloud:
 @contextmanager
 def running_cloud(folder, port=0):
     with closing(SqliteStore(folder / "store.sqlite")) as store:
-        book, fleet = RunBook(store), OneAgent(folder, store)
+        book, fleet = RunStore(store), OneAgent(folder, store)
         monitor = Monitor(book, fleet, format_result)
         queue = RunQueue(Services(book, fleet, DirectPlanner(), monitor.observers))
         app = create_app(queue, monitor, TOKEN, render_html)

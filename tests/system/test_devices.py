@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from fedlark.cli import app
-from fedlark_core.net.credentials import Credential
+from fedlark_core.wire.credentials import Credential
 from support import REPOSITORY
 from support.deployment import Deployment
 from support.tables import frames_table

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import fedlark
-from fedlark_core.net.credentials import new_token
+from fedlark_core.wire.credentials import new_token
 from support import REPOSITORY, program
 from support.deployment import Deployment, fork_server, until
 from support.namespaces import ADDRESSES, Link

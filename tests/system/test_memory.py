@@ -1,7 +1,7 @@
 import pytest
 import redis
 
-from fedlark_cloud.runbook import bucket
+from fedlark_cloud.storage.run_store import bucket
 from support.deployment import Deployment
 
 SERVICES = ["cloud", "optimizer", "a", "b"]

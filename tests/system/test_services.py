@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fedlark
-from fedlark_core.trained_model import TrainedModel
+from fedlark_core.learning.trained_model import TrainedModel
 from support import REPOSITORY
 from support.deployment import Deployment, assert_same_outcome, until
 from support.tables import frames_table

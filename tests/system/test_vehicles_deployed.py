@@ -22,7 +22,7 @@ def test_two_agents_give_the_in_process_result_and_the_pictures(tmp_path):
         run_id = deployment.client.submit("vehicles", settings=SETTINGS).id
         result = deployment.result(run_id)
         page = until(lambda: deployment.client.report(run_id))
-    reference = fedlark.run("vehicles", settings={**SETTINGS, "vehicles.pictures": False})
+    reference = fedlark.run("vehicles", settings={**SETTINGS, "pictures": False})
     for name, expected in reference.methods.items():
         found = result.methods[name]
         assert (found.rounds, found.dropped) == (expected.rounds, {})

@@ -36,7 +36,9 @@ export const runPath = (id) => `v1/runs/${encodeURIComponent(id)}`;
 /** Null until one of the run's methods has finished. */
 export async function resultOf(run) {
   try {
-    return run.finished_methods.length ? await call(`${runPath(run.id)}/result`) : null;
+    if (!run.finished_methods.length) return null;
+    const result = await call(`${runPath(run.id)}/result`);
+    return { ...result, tables: await call(`${runPath(run.id)}/tables`) };
   } catch (error) {
     if (error.status === 409) return null;
     throw error;

@@ -72,7 +72,7 @@ function curve(id, run, byMethod, valueOf, format, emptyText) {
 
 export function showCurves({ run, summaries }) {
   const byMethod = Map.groupBy(summaries, (round) => round.method);
-  const rows = run.config.study === "frames" ? "validation" : "training";
+  const rows = run.config.data.partition === "vehicles" ? "training" : "validation";
   for (const label of document.querySelectorAll(".rows")) label.textContent = `by round, on ${rows} rows`;
   const unreported = "Not reported so far. Private and one-round methods send none.";
   const joules = (value) => quantity(value, "J");

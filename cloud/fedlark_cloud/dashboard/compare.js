@@ -3,7 +3,7 @@
 import { resultOf } from "./api.js";
 import { draw } from "./charts.js";
 import { $, PALETTE, accuracyOf, fill, h, percent, runName, table } from "./dom.js";
-import { RESULT_COLUMNS, filled } from "./summary.js";
+import { cellsOf, resultColumns } from "./summary.js";
 
 const labelOf = (run) => `${runName(run)} (${run.id.slice(-6)})`;
 
@@ -30,13 +30,18 @@ function differences(runs) {
 export async function compare(runs) {
   const results = await Promise.all(runs.map(resultOf));
   const rows = runs.flatMap((run, i) =>
-    Object.entries(results[i]?.methods ?? {}).map(([name, method]) => ({ run, name, method })),
+    Object.entries(results[i]?.methods ?? {}).map(([name, method]) => ({
+      run,
+      name,
+      method,
+      cells: cellsOf(results[i], name),
+    })),
   );
   const names = [...new Set(rows.map((row) => row.name))];
   const columns = [
     { title: "method", isText: true, cell: (row) => row.name },
     { title: "run", isText: true, cell: (row) => labelOf(row.run) },
-    ...filled(RESULT_COLUMNS, rows),
+    ...resultColumns(rows),
   ];
   fill(
     $("compare-results"),

@@ -100,7 +100,7 @@ export function quantity(value, unit) {
   return `${Number((rounded / scale).toPrecision(3))} ${prefix}${unit}`;
 }
 
-export const runName = (run) => run.name || (run.config.study === "frames" ? "Frame errors" : "Vehicles");
+export const runName = (run) => run.name || (run.config.data.partition === "vehicles" ? "Vehicles" : (run.config.data.source ?? "Frames"));
 export const isOpen = (run) => run.state === "waiting" || run.state === "running";
 export const accuracyOf = (method) => method.test_accuracy ?? method.edge_accuracy;
 export const when = (run) =>

@@ -158,34 +158,26 @@ function deadlineTile({ run, result }, rounds) {
 
 const noisy = (method, accuracy) => (method.noisy_scores ? "~" : "") + percent(accuracy);
 
-/** Columns for rows of {name, method}. */
-export const RESULT_COLUMNS = [
-  { title: "edge accuracy", cell: ({ method }) => noisy(method, method.edge_accuracy) },
-  { title: "test accuracy", cell: ({ method }) => percent(method.test_accuracy) },
-  {
-    title: "frame accuracy",
-    cell: ({ method }) => (method.test_accuracy == null ? noisy(method, method.frame_accuracy) : null),
-  },
-  { title: "training loss", cell: ({ method }) => method.train_loss?.toFixed(3) },
-  { title: "rounds", cell: ({ method }) => method.rounds },
-  { title: "sent", cell: ({ method }) => quantity(method.uplink_bytes, "B") },
-  { title: "energy", cell: ({ method }) => quantity(method.energy_j, "J") },
-  {
-    title: "time",
-    cell: ({ method }) =>
-      h("span", { className: method.missed_deadline ? "bad" : "" }, seconds(method.time_s)),
-  },
-  { title: "ε", cell: ({ method }) => method.epsilon?.toFixed(2) },
-  { title: "ε covers", isText: true, cell: ({ method }) => method.epsilon_covers },
-];
+/** A method's cells in the result's tables of accuracy and cost, by header. */
+export const cellsOf = (result, name) =>
+  new Map(
+    result.tables.slice(0, 2).flatMap(({ headers, rows }) => {
+      const own = rows.find(([first]) => first === name) ?? [];
+      return own.slice(1).map((cell, i) => [headers[i + 1], cell]);
+    }),
+  );
 
-export const filled = (columns, rows) =>
-  columns.filter((column) => rows.some((row) => column.cell(row) != null));
+/** For rows of {cells}. */
+export const resultColumns = (rows) =>
+  [...new Set(rows.flatMap(({ cells }) => [...cells.keys()]))].map((title) => ({
+    title,
+    cell: ({ cells }) => cells.get(title),
+  }));
 
 export function showResults({ run, result }) {
   $("results-card").hidden = !result;
   if (!result) return;
-  const rows = Object.entries(result.methods).map(([name, method]) => ({ name, method }));
+  const rows = Object.entries(result.methods).map(([name, method]) => ({ name, method, cells: cellsOf(result, name) }));
   const swatch = (name) => h("i", { className: "swatch", style: `background:${methodColour(run, name)}` });
   const model = ({ name, method }) =>
     method.has_global_model
@@ -197,7 +189,7 @@ export function showResults({ run, result }) {
       : "on the nodes";
   const columns = [
     { title: "method", isText: true, cell: ({ name }) => [swatch(name), name] },
-    ...filled(RESULT_COLUMNS, rows),
+    ...resultColumns(rows),
     { title: "model", cell: model },
   ];
   fill($("results"), table(columns, rows));

@@ -9,11 +9,11 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
 
-from fedlark_cloud.store import Store
+from fedlark_cloud.storage.store import Store
 from fedlark_core.config.build import explain
 from fedlark_core.errors import FedlarkError
-from fedlark_core.net.credentials import Credential, new_token
 from fedlark_core.node_ids import check_node_ids
+from fedlark_core.wire.credentials import Credential, new_token
 
 MAX_DEVICES = 100_000
 MAX_DEVICE_NODES = 10_000

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 
-from fedlark_cloud.fleet import Roster
 from fedlark_cloud.gateway.leases import Leases
 from fedlark_cloud.gateway.link import Link
 from fedlark_cloud.gateway.opening import OPEN_WAIT_S, Opening
+from fedlark_cloud.rounds.fleet import Roster
 from fedlark_core.errors import FedlarkError, UnavailableError
-from fedlark_core.messages import Assignment, Reply
-from fedlark_core.net import wire
 from fedlark_core.v1 import fleet_pb2 as pb
+from fedlark_core.wire import orders
+from fedlark_core.wire.messages import Order, Reply
 
 log = logging.getLogger(__name__)
 _REVIEW_S = 0.05
@@ -25,13 +25,14 @@ _OWN_PART_BYTES = 32 * 2**20
 
 
 @dataclass
-class Errand:
-    """An order on its way. The engine's thread only takes from `replies`."""
+class OrderInFlight:
+    """The engine's thread only takes from `replies`."""
 
     id: int
     shared_part: bytes
-    unsent: dict[str, Assignment]
-    sent: dict[str, tuple[Assignment, Link]] = field(default_factory=dict)
+    order: Order
+    unsent: dict[str, None]
+    sent: dict[str, Link] = field(default_factory=dict)
     replies: SimpleQueue[list[Reply]] = field(default_factory=SimpleQueue)
 
 
@@ -43,7 +44,7 @@ class Dispatcher:
         self._grace_s = grace_s
         self._leases = Leases[Link](first_fence)
         self._opening = Opening(0, "", (), is_spent=True)
-        self._errand: Errand | None = None
+        self._flight: OrderInFlight | None = None
         self._lost_at_s: dict[str, float] = {}
         self._last_join_s = 0.0
         self._review: asyncio.TimerHandle | None = None
@@ -59,10 +60,10 @@ class Dispatcher:
         del self.links[link]
         self._opening.forget(link)
         self._lost_at_s |= dict.fromkeys(link.held, time.monotonic())
-        if errand := self._errand:
+        if flight := self._flight:
             for node in link.held:
-                if node in errand.sent:
-                    errand.unsent[node], _ = errand.sent.pop(node)
+                if flight.sent.pop(node, None):
+                    flight.unsent[node] = None
         self._fleet_changed()
 
     def receive(self, link: Link, message: pb.AgentMessage) -> None:
@@ -73,18 +74,18 @@ class Dispatcher:
         if message.HasField("offer"):
             self._opening.take(link, message.offer)
             self._fleet_changed()
-        elif (errand := self._errand) and errand.id == message.replies.order_id:
+        elif (flight := self._flight) and flight.id == message.replies.order_id:
             awaited = []
             for reply in message.replies.replies:
-                if reply.node in errand.sent and errand.sent[reply.node][1] is link:
-                    del errand.sent[reply.node]
-                    awaited.append(wire.read_reply(reply))
-            errand.replies.put(awaited)
+                if flight.sent.get(reply.node) is link:
+                    del flight.sent[reply.node]
+                    awaited.append(orders.read_reply(reply))
+            flight.replies.put(awaited)
 
-    async def open(self, config_json: str, candidates: tuple[str, ...]) -> Roster:
+    async def open(self, reading_json: str, candidates: tuple[str, ...]) -> Roster:
         opening = self._opening
-        if opening.is_spent or (opening.config_json, opening.candidates) != (config_json, candidates):
-            opening = self._opening = Opening(opening.id + 1, config_json, candidates)
+        if opening.is_spent or (opening.reading_json, opening.candidates) != (reading_json, candidates):
+            opening = self._opening = Opening(opening.id + 1, reading_json, candidates)
             self._lost_at_s.clear()
             for link in self.links:
                 opening.invite(link)
@@ -98,21 +99,21 @@ class Dispatcher:
             raise UnavailableError("waiting for an agent to connect")
         return opening.roster()
 
-    def start(self, errand: Errand, dataset: str) -> None:
+    def start(self, flight: OrderInFlight, dataset: str) -> None:
         is_first = not self._opening.is_spent
         self._opening.candidates, self._opening.is_spent = (dataset,), True
         if is_first or self._is_stale or not self._is_balanced:
             self._lease(rebalance=True)
-        self._errand = errand
-        self._send(errand)
+        self._flight = flight
+        self._send(flight)
 
-    def finish(self, errand: Errand) -> None:
+    def finish(self, flight: OrderInFlight) -> None:
         """Replies that come after this are dropped."""
-        if errand is not self._errand:  # An abandoned `ask` may be collected after the next has begun.
+        if flight is not self._flight:  # An abandoned `ask` may be collected after the next has begun.
             return
-        self._errand = None
-        for link in {link for _, link in errand.sent.values()}:
-            link.send(pb.CloudMessage(cancel=pb.Cancel(order_id=errand.id)))
+        self._flight = None
+        for link in set(flight.sent.values()):
+            link.send(pb.CloudMessage(cancel=pb.Cancel(order_id=flight.id)))
         if not self._is_balanced:
             self._fleet_changed()
 
@@ -126,9 +127,9 @@ class Dispatcher:
     def _review_now(self) -> None:
         self._review = None
         if self._is_stale:
-            self._lease(rebalance=self._errand is None)
-        if self._errand:
-            self._send(self._errand)
+            self._lease(rebalance=self._flight is None)
+        if self._flight:
+            self._send(self._flight)
 
     def _lease(self, rebalance: bool) -> None:
         held = self._leases.update(self._opening.offers(), rebalance)
@@ -140,30 +141,30 @@ class Dispatcher:
                     link.send(pb.CloudMessage(retain=pb.Retain(nodes=nodes)))
                 link.held = tuple(nodes)
 
-    def _send(self, errand: Errand) -> None:
+    def _send(self, flight: OrderInFlight) -> None:
         """Sends what has a holder. A node with none gets the grace time to come back, and is then missing."""
         by_link, missing = defaultdict(list), []
         patience_s = self._grace_s + (OPEN_WAIT_S if self._opening.reading else 0)
         lost_before_s = time.monotonic() - patience_s
-        for node in list(errand.unsent):
+        for node in list(flight.unsent):
             if lease := self._leases.by_node.get(node):
-                assignment = errand.unsent.pop(node)
-                errand.sent[node] = assignment, lease.holder
-                by_link[lease.holder].append((assignment, lease.fence))
+                del flight.unsent[node]
+                flight.sent[node] = lease.holder
+                by_link[lease.holder].append((node, lease.fence))
             elif self._lost_at_s.get(node, self._opening.started_s) < lost_before_s:
-                del errand.unsent[node]
-                missing.append(Reply(node, problem="missing", reason="no connected agent serves it"))
+                del flight.unsent[node]
+                missing.append(Reply(node, absence="missing", reason="no connected agent serves it"))
         for link, fenced in by_link.items():
             link.owed += len(fenced)
-            for batch in _batches(fenced):
-                link.send_parts(errand.shared_part, wire.own_part(errand.id, batch))
+            for batch in _batches(flight.order, fenced):
+                link.send_parts(flight.shared_part, orders.own_part(flight.id, flight.order, batch))
         if missing:
-            errand.replies.put(missing)
-        if errand.unsent:
+            flight.replies.put(missing)
+        if flight.unsent:
             self._review_soon()
 
 
-def _batches(fenced: list[tuple[Assignment, int]]) -> Iterator[list[tuple[Assignment, int]]]:
+def _batches(order: Order, fenced: list[tuple[str, int]]) -> Iterator[dict[str, int]]:
     """Keeps a message within its limit when every node gets tensors of its own."""
-    count = max(1, _OWN_PART_BYTES // max(1, *(len(assignment.payload) for assignment, _ in fenced)))
-    return (fenced[start : start + count] for start in range(0, len(fenced), count))
+    count = max(1, _OWN_PART_BYTES // max(1, *(len(order.own_payloads.get(node, b"")) for node, _ in fenced)))
+    return (dict(fenced[start : start + count]) for start in range(0, len(fenced), count))

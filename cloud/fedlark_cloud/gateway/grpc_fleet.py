@@ -10,21 +10,20 @@ from typing import Any, TypeVar
 
 import grpc
 
-from fedlark_cloud.fleet import Roster
 from fedlark_cloud.gateway.devices import Devices
-from fedlark_cloud.gateway.dispatch import Dispatcher, Errand
+from fedlark_cloud.gateway.dispatch import Dispatcher, OrderInFlight
 from fedlark_cloud.gateway.leases import first_fence
+from fedlark_cloud.gateway.link import AgentView
 from fedlark_cloud.gateway.service import MAX_AGENTS, FleetService
-from fedlark_cloud.rest.ports import AgentView
-from fedlark_cloud.store import Store
-from fedlark_core.config.run import RunConfig
+from fedlark_cloud.rounds.fleet import Roster
+from fedlark_cloud.storage.store import Store
 from fedlark_core.errors import FedlarkError
-from fedlark_core.messages import OWN_DATASET, STUDY_DATASETS, Order, Reply
-from fedlark_core.net import wire
-from fedlark_core.net.channels import SERVER_OPTIONS, listen
-from fedlark_core.net.chunks import MAX_TENSOR_BYTES
-from fedlark_core.net.credentials import Identity
 from fedlark_core.v1.fleet_pb2_grpc import add_FleetServicer_to_server
+from fedlark_core.wire import orders
+from fedlark_core.wire.channels import SERVER_OPTIONS, listen
+from fedlark_core.wire.chunks import MAX_TENSOR_BYTES
+from fedlark_core.wire.credentials import Identity
+from fedlark_core.wire.messages import DEFAULT_DATASET, OWN_DATASET, Order, Reading, Reply
 
 T = TypeVar("T")
 GRACE_S = 10.0
@@ -59,29 +58,32 @@ class GrpcFleet:
 
     def agents(self) -> list[AgentView]:
         """Safe on any thread, and never blocks."""
-        return [AgentView(link.name, bool(link.device), link.held) for link in list(self._dispatcher.links)]
+        return [
+            AgentView(link.name, bool(link.device), link.held, link.version)
+            for link in list(self._dispatcher.links)
+        ]
 
-    def open(self, config: RunConfig, dataset: str | None) -> Roster:
-        named = dataset or config.data.source
-        candidates = (named,) if named else (OWN_DATASET, STUDY_DATASETS[config.study])
-        return self._wait_for(self._dispatcher.open(config.model_dump_json(), candidates))
+    def open(self, reading: Reading, dataset: str | None) -> Roster:
+        named = dataset or reading.data.source
+        candidates = (named,) if named else (OWN_DATASET, DEFAULT_DATASET)
+        return self._wait_for(self._dispatcher.open(reading.text, candidates))
 
     def ask(self, order: Order, timeout_s: float, check: Callable[[], None]) -> Iterator[Reply]:
-        waiting = {assignment.node: assignment for assignment in order.assignments}
-        size = len(order.payload) + max((len(own.payload) for own in order.assignments), default=0)
+        waiting = dict.fromkeys(order.nodes)
+        size = len(order.payload) + max(map(len, order.own_payloads.values()), default=0)
         if size > MAX_TENSOR_BYTES:
             raise FedlarkError(
                 f"a node would get {size:,} bytes of tensors, over the limit of {MAX_TENSOR_BYTES:,}"
             )
-        errand = Errand(next(self._order_ids), wire.shared_part(order), dict(waiting))
+        flight = OrderInFlight(next(self._order_ids), orders.shared_part(order), order, dict(waiting))
         deadline_s = time.monotonic() + timeout_s
-        self._loop.call_soon_threadsafe(self._dispatcher.start, errand, order.dataset)
+        self._loop.call_soon_threadsafe(self._dispatcher.start, flight, order.dataset)
         try:
             while waiting:
                 check()
                 left_s = deadline_s - time.monotonic()
                 try:
-                    replies = errand.replies.get(timeout=min(max(left_s, 0), _CHECK_S))
+                    replies = flight.replies.get(timeout=min(max(left_s, 0), _CHECK_S))
                 except Empty:
                     if left_s <= 0:
                         break
@@ -90,9 +92,9 @@ class GrpcFleet:
                     del waiting[reply.node]
                     yield reply
         finally:
-            self._loop.call_soon_threadsafe(self._dispatcher.finish, errand)
+            self._loop.call_soon_threadsafe(self._dispatcher.finish, flight)
         for node in waiting:
-            yield Reply(node, problem="missing", reason=f"it did not answer within {timeout_s:g} s")
+            yield Reply(node, absence="missing", reason=f"it did not answer within {timeout_s:g} s")
 
     def _wait_for(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()

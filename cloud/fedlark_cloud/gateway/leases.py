@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from fedlark_cloud.store import Store
+from fedlark_cloud.storage.store import Store
 
 A = TypeVar("A", bound=Hashable)
 _FENCES_PER_START = 2**28

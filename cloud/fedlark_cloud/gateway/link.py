@@ -11,11 +11,22 @@ from fedlark_core.v1 import fleet_pb2 as pb
 MAX_UNREAD_MESSAGES = 64
 
 
+@dataclass(frozen=True, slots=True)
+class AgentView:
+    name: str
+    device: bool
+    """Whether it joined with a device's credential."""
+    nodes: tuple[str, ...]
+    """Those leased to it now."""
+    version: str = ""
+
+
 @dataclass(eq=False)
 class Link:
     name: str
     device: Device | None
     """None for an agent with the cloud's own edge credential, which may serve any node."""
+    version: str
     held: tuple[str, ...] = ()
     owed: int = 0
     """Offers and replies that were asked of it and have not come. It may send nothing else."""

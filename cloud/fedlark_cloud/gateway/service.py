@@ -15,12 +15,12 @@ from fedlark_cloud.gateway.devices import MAX_NAME_CHARS, Device, Devices
 from fedlark_cloud.gateway.dispatch import Dispatcher
 from fedlark_cloud.gateway.link import Link
 from fedlark_core.errors import FedlarkError
-from fedlark_core.net.channels import bearer_token
-from fedlark_core.net.chunks import Joiner, split
-from fedlark_core.net.credentials import Identity
-from fedlark_core.net.wire import PROTOCOL
 from fedlark_core.v1 import fleet_pb2 as pb
 from fedlark_core.v1.fleet_pb2_grpc import FleetServicer
+from fedlark_core.wire.channels import bearer_token
+from fedlark_core.wire.chunks import Joiner, split
+from fedlark_core.wire.credentials import Identity
+from fedlark_core.wire.orders import PROTOCOL, VERSION
 
 log = logging.getLogger(__name__)
 MAX_AGENTS = 10_000
@@ -80,14 +80,21 @@ class FleetService(FleetServicer):
     def _admit(self, hello: pb.Hello, device: Device | None) -> Link:
         self._join_count += 1
         name = hello.name if 0 < len(hello.name) <= MAX_NAME_CHARS else f"agent-{self._join_count}"
-        link = Link(device.name if device else name, device)
+        link = Link(device.name if device else name, device, hello.version[:40])
         if device:
             if earlier := self._device_links.get(device.id):
                 earlier.cut(StatusCode.ALREADY_EXISTS, "another agent has joined with the same credential")
             self._device_links[device.id] = link
-        link.send(pb.CloudMessage(welcome=pb.Welcome(nodes=device.nodes if device else ())))
+        link.send(pb.CloudMessage(welcome=pb.Welcome(nodes=device.nodes if device else (), version=VERSION)))
         self._dispatcher.join(link)
         log.info("agent %r joined", link.name)
+        if link.version != VERSION:
+            log.warning(
+                "agent %r runs fedlark %r and the cloud %s: upgrade the older",
+                link.name,
+                link.version,
+                VERSION,
+            )
         return link
 
     def _release(self, link: Link) -> None:
@@ -117,7 +124,8 @@ async def _hello(context: _Context) -> pb.Hello:
         await context.abort(StatusCode.INVALID_ARGUMENT, "the first message must be a Hello")
     if message.hello.protocol != PROTOCOL:
         reason = (
-            f"the agent speaks protocol {message.hello.protocol} and the cloud {PROTOCOL}: upgrade the older"
+            f"the agent runs fedlark {message.hello.version or '0.1.0'} (protocol {message.hello.protocol}) "
+            f"and the cloud {VERSION} (protocol {PROTOCOL}): upgrade the older"
         )
         await context.abort(StatusCode.FAILED_PRECONDITION, reason)
     return message.hello

@@ -15,7 +15,7 @@ from fedlark_cloud.rest.models import Error
 from fedlark_cloud.rest.monitor import Monitor
 from fedlark_cloud.rest.output_routes import RenderReport
 from fedlark_cloud.rest.status_routes import event_routes, open_routes
-from fedlark_cloud.run_queue import RunQueue
+from fedlark_cloud.runs.queue import RunQueue
 
 
 def create_app(queue: RunQueue, monitor: Monitor, token: str, render_report: RenderReport) -> FastAPI:

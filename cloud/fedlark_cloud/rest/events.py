@@ -8,8 +8,8 @@ from fastapi.sse import format_sse_event
 from pydantic import BaseModel
 
 from fedlark_cloud.rest.models import RoundSummary
-from fedlark_cloud.runbook import RunRecord
-from fedlark_cloud.session import Observer
+from fedlark_cloud.rounds.run import Observer
+from fedlark_cloud.storage.run_store import RunRecord
 from fedlark_core.results import RoundRecord
 
 MAX_STREAMS = 100

@@ -11,7 +11,7 @@ from fedlark_cloud.rest.monitor import Monitor
 from fedlark_cloud.rest.nodes import node_views
 from fedlark_cloud.rest.paging import DEFAULT_LIMIT, Limit, Offset, page_of
 from fedlark_cloud.rest.run_routes import find_run
-from fedlark_cloud.run_queue import RunQueue
+from fedlark_cloud.runs.queue import RunQueue
 
 
 def routes(queue: RunQueue, monitor: Monitor) -> APIRouter:
@@ -30,12 +30,15 @@ def routes(queue: RunQueue, monitor: Monitor) -> APIRouter:
         # Leases are those of the current run's dataset, where the same id may be another node.
         agents = fleet.agents() if not record or (current and record.id == current.id) else ()
         holders = {node: agent.name for agent in agents for node in agent.nodes}
-        return page_of(node_views(queue.book, record, holders, monitor.absences), offset, limit)
+        return page_of(node_views(queue.runs, record, holders, monitor.absences), offset, limit)
 
     @router.get("/agents")
     def list_agents(offset: Offset = 0, limit: Limit = DEFAULT_LIMIT) -> Page[Agent]:
         """The connected agents, in order of name."""
-        agents = [Agent(name=one.name, device=one.device, nodes=len(one.nodes)) for one in fleet.agents()]
+        agents = [
+            Agent(name=one.name, device=one.device, nodes=len(one.nodes), version=one.version)
+            for one in fleet.agents()
+        ]
         return page_of(sorted(agents, key=lambda agent: agent.name), offset, limit)
 
     @router.get("/devices")

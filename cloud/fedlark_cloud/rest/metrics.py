@@ -13,21 +13,21 @@ from prometheus_client import (
 )
 
 from fedlark_cloud.rest.ports import FleetView, node_count
-from fedlark_cloud.runbook import RunBook, RunRecord, State
-from fedlark_cloud.session import Observer
+from fedlark_cloud.rounds.run import Observer
+from fedlark_cloud.storage.run_store import RunRecord, RunStore, State
 from fedlark_core.errors import FedlarkError
-from fedlark_core.messages import Problem
 from fedlark_core.results import RoundRecord
+from fedlark_core.wire.messages import Absence
 
 _ROUND_BUCKETS_S = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
 _SOLVER_BUCKETS_S = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)
 
 
 class Metrics(Observer):
-    def __init__(self, book: RunBook, fleet: FleetView) -> None:
+    def __init__(self, runs: RunStore, fleet: FleetView) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
-        self._book = book
+        self._book = runs
         self._scored: tuple[str, int] | None = None
         plain: dict[str, Any] = {"namespace": "fedlark", "registry": self.registry}
         by_method: dict[str, Any] = plain | {"labelnames": ["method"]}
@@ -57,12 +57,12 @@ class Metrics(Observer):
         )
         self._rejected = Counter("rejected_updates", "Answers that failed the cloud's checks.", **plain)
         self._left_out = Counter(
-            "nodes_left_out", "Times that a node gave no usable answer.", ["problem"], **plain
+            "nodes_left_out", "Times that a node gave no usable answer.", ["absence"], **plain
         )
         for metric, values in (
             (self._state, get_args(State)),
             (self._routes, ("direct", "relayed")),
-            (self._left_out, get_args(Problem)),
+            (self._left_out, get_args(Absence)),
         ):
             for value in values:
                 metric.labels(value)
@@ -94,9 +94,9 @@ class Metrics(Observer):
             if key in record.metrics:
                 gauge.labels(method).set(record.metrics[key])
 
-    def node_left_out(self, run_id: str, node: str, problem: Problem, reason: str) -> None:
-        self._left_out.labels(problem).inc()
-        self._rejected.inc(problem == "rejected")
+    def node_left_out(self, run_id: str, node: str, absence: Absence, reason: str) -> None:
+        self._left_out.labels(absence).inc()
+        self._rejected.inc(absence == "rejected")
 
     def _note_scores(self, record: RunRecord) -> None:
         with suppress(FedlarkError):  # A store that is down must not stop the run through its metrics.

@@ -5,7 +5,7 @@ from typing import Generic, Literal, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from fedlark_cloud.gateway.devices import Device
-from fedlark_cloud.runbook import State
+from fedlark_cloud.storage.run_store import State
 from fedlark_core.results import Coverage, RoundRecord
 
 T = TypeVar("T")
@@ -66,11 +66,10 @@ class Submission(Body, extra="forbid", defer_build=False):
 
 class Preset(Body):
     name: str
-    study: str
     methods: list[str]
     """Those that it runs."""
     all_methods: list[str]
-    """Those that its study has."""
+    """All that this cloud has."""
 
 
 class RoundSummary(Body):
@@ -131,6 +130,8 @@ class Agent(Body):
     """Whether it joined with a device's credential."""
     nodes: int
     """How many it holds."""
+    version: str = ""
+    """Its release of fedlark."""
 
 
 class IssuedDevice(Body):

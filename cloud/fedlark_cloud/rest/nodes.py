@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from fedlark_cloud.rest.models import Node
-from fedlark_cloud.runbook import RunBook, RunRecord
-from fedlark_cloud.session import Observer
-from fedlark_core.messages import Problem
+from fedlark_cloud.rounds.run import Observer
+from fedlark_cloud.storage.run_store import RunRecord, RunStore
 from fedlark_core.results import Result, RoundRecord
+from fedlark_core.wire.messages import Absence
 
 
 class Absences(Observer):
@@ -15,7 +15,7 @@ class Absences(Observer):
     def __init__(self) -> None:
         self._latest: tuple[str, dict[str, str]] = "", {}
 
-    def node_left_out(self, run_id: str, node: str, problem: Problem, reason: str) -> None:
+    def node_left_out(self, run_id: str, node: str, absence: Absence, reason: str) -> None:
         if self._latest[0] != run_id:
             self._latest = run_id, {}
         self._latest[1][node] = reason
@@ -26,12 +26,12 @@ class Absences(Observer):
 
 
 def node_views(
-    book: RunBook, record: RunRecord | None, holders: Mapping[str, str], absences: Absences
+    runs: RunStore, record: RunRecord | None, holders: Mapping[str, str], absences: Absences
 ) -> list[Node]:
     """In order of id."""
-    result = book.result(record.id) if record else None
+    result = runs.result(record.id) if record else None
     last = sum(record.rounds.values()) - 1 if record else -1
-    latest = next(book.rounds(record, last), None) if record and last >= 0 else None
+    latest = next(runs.rounds(record, last), None) if record and last >= 0 else None
     reasons = dict(result.skipped) if result else {}
     for method in result.methods.values() if result else ():
         reasons |= method.dropped

@@ -10,8 +10,9 @@ from fedlark_cloud.rest.errors import documented
 from fedlark_cloud.rest.models import Page, RoundSummary
 from fedlark_cloud.rest.paging import DEFAULT_LIMIT, Limit, Offset, page
 from fedlark_cloud.rest.run_routes import RunId, find_run
-from fedlark_cloud.run_queue import RunQueue
-from fedlark_cloud.runbook import RunRecord
+from fedlark_cloud.runs.queue import RunQueue
+from fedlark_cloud.runs.tables import Table, result_tables
+from fedlark_cloud.storage.run_store import RunRecord
 from fedlark_core.results import Result, RoundRecord
 
 RenderReport = Callable[[Result, Iterable[RoundRecord]], str]
@@ -23,10 +24,10 @@ _BINARY = "application/octet-stream"
 
 def routes(queue: RunQueue, render_report: RenderReport) -> APIRouter:
     router = APIRouter(prefix="/v1/runs/{run_id}", tags=["outputs"], responses=documented(404))
-    book = queue.book
+    runs = queue.runs
 
     def result_of(record: RunRecord) -> Result:
-        result = book.result(record.id)
+        result = runs.result(record.id)
         if not (result and result.methods):
             raise HTTPException(409, f"run {record.id} is {record.state}, and no method of it has finished")
         return result
@@ -39,7 +40,7 @@ def routes(queue: RunQueue, render_report: RenderReport) -> APIRouter:
         while nodes < MAX_PAGE_NODES and len(items) < limit:
             # Batches double, since the size of a round is not known until it is read.
             batch = list(
-                book.rounds(record, offset + len(items), min(len(items) or 1, limit - len(items)), method)
+                runs.rounds(record, offset + len(items), min(len(items) or 1, limit - len(items)), method)
             )
             if not batch:
                 break
@@ -67,11 +68,16 @@ def routes(queue: RunQueue, render_report: RenderReport) -> APIRouter:
         """result.json, with the methods that have finished so far."""
         return result_of(find_run(queue, run_id))
 
+    @router.get("/tables", responses=documented(409))
+    def get_tables(run_id: RunId) -> list[Table]:
+        """The result as the terminal and the report show it. Every cell is plain text."""
+        return result_tables(result_of(find_run(queue, run_id)))
+
     @router.get("/report", response_class=HTMLResponse, responses=documented(409))
     def get_report(run_id: RunId) -> Response:
         """report.html, with the methods that have finished so far."""
         record = find_run(queue, run_id)
-        return HTMLResponse(render_report(result_of(record), book.rounds(record)))
+        return HTMLResponse(render_report(result_of(record), runs.rounds(record)))
 
     @router.get(
         "/model", response_class=Response, responses={200: {"content": {_BINARY: {}}}, **documented(409)}
@@ -84,7 +90,7 @@ def routes(queue: RunQueue, render_report: RenderReport) -> APIRouter:
         record = find_run(queue, run_id)
         having = [name for name, found in result_of(record).methods.items() if found.has_global_model]
         chosen = method or (having[-1] if having else "")
-        if chosen not in having or not (blob := book.model(record.id, chosen)):
+        if chosen not in having or not (blob := runs.model(record.id, chosen)):
             raise HTTPException(
                 404, f"the methods of this run with a global model are: {', '.join(having) or 'none'}"
             )

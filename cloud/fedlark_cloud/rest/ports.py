@@ -1,19 +1,10 @@
 """What the API sees of the fleet."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
 from fedlark_cloud.gateway.devices import Devices
-
-
-@dataclass(frozen=True, slots=True)
-class AgentView:
-    name: str
-    device: bool
-    """Whether it joined with a device's credential."""
-    nodes: tuple[str, ...]
-    """Those leased to it now."""
+from fedlark_cloud.gateway.link import AgentView
 
 
 class FleetView(Protocol):

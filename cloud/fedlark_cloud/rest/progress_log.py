@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from fedlark_cloud.runbook import RunBook, RunRecord
-from fedlark_cloud.session import Observer
+from fedlark_cloud.rounds.run import Observer
+from fedlark_cloud.storage.run_store import RunRecord, RunStore
 from fedlark_core.errors import FedlarkError
-from fedlark_core.messages import Problem
 from fedlark_core.results import Result, RoundRecord
+from fedlark_core.wire.messages import Absence
 
 log = logging.getLogger("fedlark_cloud.run")
 _ROUND_INTERVAL_S = 1.0
@@ -18,8 +18,8 @@ _MOST_NODE_LINES = 10
 
 
 class ProgressLog(Observer):
-    def __init__(self, book: RunBook, format_result: Callable[[Result], str]) -> None:
-        self._book, self._format_result = book, format_result
+    def __init__(self, runs: RunStore, format_result: Callable[[Result], str]) -> None:
+        self._book, self._format_result = runs, format_result
         self._said: set[str] = set()
         self._round_logged_at_s = 0.0
         self._node_lines = 0
@@ -64,10 +64,10 @@ class ProgressLog(Observer):
             ),
         )
 
-    def node_left_out(self, run_id: str, node: str, problem: Problem, reason: str) -> None:
+    def node_left_out(self, run_id: str, node: str, absence: Absence, reason: str) -> None:
         self._node_lines += 1
         if self._node_lines <= _MOST_NODE_LINES:
-            log.warning("run %s: node %r left out (%s): %r", run_id, node, problem, reason)
+            log.warning("run %s: node %r left out (%s): %r", run_id, node, absence, reason)
         elif self._node_lines == _MOST_NODE_LINES + 1:
             log.warning("run %s: more nodes were left out; /v1/nodes names them", run_id)
 

@@ -4,15 +4,15 @@ from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Path, Query
 
-from fedlark_cloud.registry import method_names
 from fedlark_cloud.rest.errors import documented
 from fedlark_cloud.rest.events import Events
 from fedlark_cloud.rest.models import Page, Preset, Submission
 from fedlark_cloud.rest.paging import DEFAULT_LIMIT, Limit, Offset, page_of
 from fedlark_cloud.rest.submissions import submitted_config
-from fedlark_cloud.run_queue import RunQueue
-from fedlark_cloud.runbook import RunRecord, State
+from fedlark_cloud.runs.queue import RunQueue
+from fedlark_cloud.storage.run_store import RunRecord, State
 from fedlark_core.config.build import build_config
+from fedlark_core.config.methods import METHODS
 from fedlark_core.config.presets import PRESETS
 
 RunId = Annotated[str, Path(max_length=200, examples=["20270102-101500-3fa9c1"])]
@@ -34,9 +34,8 @@ def routes(queue: RunQueue, events: Events) -> APIRouter:
         return [
             Preset(
                 name=name,
-                study=config.study,
                 methods=list(config.methods),
-                all_methods=method_names(config.study),
+                all_methods=sorted(METHODS),
             )
             for name, config in configs.items()
         ]

@@ -13,7 +13,7 @@ from fedlark_cloud.rest.events import MAX_STREAMS, encode
 from fedlark_cloud.rest.models import Health, RunStatus, Status
 from fedlark_cloud.rest.monitor import Monitor
 from fedlark_cloud.rest.ports import node_count
-from fedlark_cloud.run_queue import RunQueue
+from fedlark_cloud.runs.queue import RunQueue
 
 STATUS_INTERVAL_S = 2.0
 _CAUSE_WITHHELD = "the cause is shown with the token, as by `fedlark status`"

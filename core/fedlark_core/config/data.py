@@ -75,12 +75,12 @@ class DataConfig(Section):
     validation_share: float = Field(default=0.1, ge=0, lt=1)
     """The next share, for validation. The rest is for testing."""
 
-    partition: Literal["iid", "label-skew", "dirichlet"] | None = None
+    partition: Literal["iid", "label-skew", "dirichlet", "vehicles"] | None = None
     """How to deal one pooled table to `nodes` nodes. Images are dealt IID unless this says otherwise."""
     nodes: int = Field(default=24, ge=1, le=MAX_NODES)
     """How many nodes a partition or the simulator makes."""
     classes_per_node: int = Field(default=2, ge=1, le=MAX_CLASSES)
-    """How many classes each node holds under `label-skew`."""
+    """How many classes each node holds under `label-skew` and `vehicles`."""
     dirichlet_alpha: float = Field(default=0.5, ge=1e-3, le=1e6)
     """The concentration of `dirichlet`: small is skewed, large is near IID."""
 

@@ -19,6 +19,8 @@ class ModelSpec(Section):
     """Widths of the student's hidden layers."""
     dropout: float = Field(0.5, ge=0, le=0.95)
     """The student's alpha dropout, before its last layer."""
+    zero_start: bool = False
+    """Start `softmax` from zeros, which is sound since it is convex."""
 
 
 class Recipe(Section):
@@ -42,22 +44,3 @@ class Recipe(Section):
     """In distillation, the temperature that softens both models' outputs."""
     proximal: float = Field(0.0, ge=0, le=1000)
     """Pull to the starting weights: this times the distance from them is added to every gradient."""
-
-
-class TeacherConfig(Section):
-    """The large model that the cloud trains on uploaded rows, with Adam."""
-
-    model: ModelSpec = ModelSpec(name="cbsdnn")
-    """The teacher's model."""
-    learning_rate: float = Field(0.002, gt=0, le=1)
-    """Adam's step size."""
-    batch_rows: BatchRows = 256
-    """Rows of one step."""
-    max_epochs: int = Field(100, ge=1, le=10_000)
-    """Most passes over the uploaded rows."""
-    patience: int = Field(5, ge=1, le=10_000)
-    """Stop after this many epochs with no gain in accuracy or loss on a fifth of each upload."""
-    max_steps: int | None = Field(1200, ge=1, le=1_000_000_000)
-    """Most steps, whatever the number of rows; unset, only `max_epochs` and `patience` end training."""
-    anneal: bool = True
-    """Lower the rate steadily towards zero, over the steps that these limits allow."""

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from fedlark_core.config.limits import RANGES, limited
 from fedlark_core.config.section import Section
-from fedlark_core.radio.limits import RANGES, limited
 
 Solver = Literal["global", "alternating"]
 Metres = Annotated[float, Field(ge=-1e7, le=1e7)]

@@ -1,18 +1,24 @@
 """The settings of one run. The defaults are the `frames` preset."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from fedlark_core.config.data import MAX_NODES, DataConfig
-from fedlark_core.config.model import ModelSpec, Recipe, TeacherConfig
-from fedlark_core.config.personal import PersonalConfig
+from fedlark_core.config.model import ModelSpec, Recipe
 from fedlark_core.config.privacy import PrivacyConfig
 from fedlark_core.config.radio import PlanningConfig, RadioConfig
 from fedlark_core.config.section import Section
-from fedlark_core.config.vehicles import LeanConfig, VehiclesConfig
 
-MethodName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,39}$")]
+METHOD_NAME = r"^[a-z0-9][a-z0-9_-]{0,39}$"
+MethodName = Annotated[str, Field(pattern=METHOD_NAME)]
+MOVED = {
+    "baselines.fedprox_mu": "fedprox.mu",
+    "baselines.fedadam_rate": "fedadam.rate",
+    "baselines.scaffold_rate": "scaffold.rate",
+    "vehicles.pictures": "pictures",
+}
+"""Keys that settings of format 1 have, and where they are now."""
 
 
 class AloneConfig(Section):
@@ -47,20 +53,9 @@ class FaultConfig(Section):
     """How long the cloud waits for the answers to one task."""
 
 
-class BaselineConfig(Section):
-    """Settings of the comparison methods."""
+class RunConfig(Section, extra="allow"):
+    """Any further key is the section of a method's own settings, as plain data."""
 
-    fedprox_mu: float = Field(default=0.01, gt=0, le=1000)
-    """The strength of FedProx's pull to the global model."""
-    fedadam_rate: float = Field(default=0.02, gt=0, le=100)
-    """FedAdam's step size on the server."""
-    scaffold_rate: float = Field(default=0.05, gt=0, le=100)
-    """SCAFFOLD's local step size. Its control variates assume plain SGD, so it does not use `recipe`'s."""
-
-
-class RunConfig(Section):
-    study: Literal["frames", "vehicles"] = "frames"
-    """Frame-error prediction on tables, or images on the road."""
     methods: tuple[MethodName, ...] = Field(
         default=("local", "fedavg", "dp-fed", "kd-smote", "personal"), min_length=1, max_length=64
     )
@@ -79,25 +74,45 @@ class RunConfig(Section):
     """Plan and charge every upload as this many bits, in place of the bytes really serialized."""
     update_bits: float | None = Field(default=None, ge=0.1, le=8)
     """Compress plain model updates to this many bits a weight, with error feedback. Unset, they take 32."""
+    downlink_bits: float | None = Field(default=None, ge=2, le=8)
+    """Compress the model that nodes are sent to train to this many bits a weight. Unset, it takes 32."""
     scaling: Literal["robust", "standard"] = "robust"
-    """How numeric columns are scaled: `robust` tames heavy tails, `standard` uses mean and deviation."""
+    """`robust` tames heavy tails, and keeps pixels from 0 to 1; `standard` uses mean and deviation."""
     monitor: bool = True
     """Have nodes report the global model's validation loss and accuracy with each plain update."""
+    pictures: bool = True
+    """Where images are held out, keep samples and a t-SNE map with the last method, for the report."""
 
     data: DataConfig = DataConfig()
     model: ModelSpec = ModelSpec(dropout=0.0)
     recipe: Recipe = Recipe(learning_rate=0.02)
     alone: AloneConfig = AloneConfig()
-    teacher: TeacherConfig = TeacherConfig()
     privacy: PrivacyConfig = PrivacyConfig()
-    personal: PersonalConfig = PersonalConfig()
     aggregation: AggregationConfig = AggregationConfig()
-    baselines: BaselineConfig = BaselineConfig()
     planning: PlanningConfig = PlanningConfig(progress=12, steps_per_halving=12, cycles_per_row=5e4)
     radio: RadioConfig = RadioConfig()
     faults: FaultConfig = FaultConfig()
-    vehicles: VehiclesConfig = VehiclesConfig()
-    lean: LeanConfig = LeanConfig()
+    unused: tuple[str, ...] = ()
+    """Not a setting: the keys that were given, but have no effect on these methods."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, stored: Any) -> Any:
+        """Settings of format 1 have a `study`, which implied what the `vehicles` preset now says."""
+        if not (isinstance(stored, dict) and "study" in stored):
+            return stored
+        now = {key: dict(value) if isinstance(value, dict) else value for key, value in stored.items()}
+        for old, new in MOVED.items():
+            (table, key), (section, _, name) = old.split("."), new.rpartition(".")
+            (now.setdefault(section, {}) if section else now)[name] = now[table][key]
+        if now["study"] == "vehicles":
+            now["scaling"], now["data"]["partition"], now["model"]["zero_start"] = (
+                "standard",
+                "vehicles",
+                True,
+            )
+            now["data"]["source"] = now["data"]["source"] or "mnist"
+        return {key: value for key, value in now.items() if key not in ("study", "baselines", "vehicles")}
 
     @field_validator("methods")
     @classmethod

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedlark_core.arrays import Floats
-from fedlark_core.planning import Links, Plan
+from fedlark_core.radio.planning import Links, Plan
 
 
 def charge(links: Links, plan: Plan, cycles: Floats, bits: Floats) -> tuple[Floats, Floats]:

@@ -1,21 +1,98 @@
-"""What the cloud can ask of a node. Each task's node side is in `fedlark_edge.tasks`."""
+"""Work that the cloud asks of a node."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar, get_type_hints, overload
+
+from pydantic import BaseModel, create_model
 
 from fedlark_core.config.privacy import Level
-from fedlark_core.config.section import Section
+from fedlark_core.errors import FedlarkError
+from fedlark_core.wire.records import Record
+
+R = TypeVar("R")
+P = ParamSpec("P")
+T = TypeVar("T", bound="Task[Any]")
+H = TypeVar("H", bound=Callable[..., Any])
+HANDLERS: dict[str, tuple[type["Task[Any]"], Callable[..., Any]]] = {}
+"""Each task's node side, by the name under which it travels."""
 
 
-class Task(Section):
-    """The arguments of one kind of work. Its class name identifies it on the wire."""
+class Task(Record, Generic[R]):
+    """The arguments of one kind of work, whose reply is an R."""
 
-    @property
-    def level(self) -> Level:
-        """The sharing level that the answer needs. It is code, so a cloud cannot claim a lower one."""
-        return "updates"
+    replies_with: ClassVar[Any] = type(None)
+    needs: ClassVar[Any] = "updates"
+    """The sharing level, or a function from the task to it. It is code, so no cloud can claim a lower one."""
+    batch_nodes: ClassVar[int] = 128
+    """Nodes that an agent works on at once. It bounds memory, and lets replies flow while the rest train."""
+
+    def sharing_level(self) -> Level:
+        needs = type(self).needs
+        level: Level = needs(self) if callable(needs) else needs
+        return level
 
 
-class PrivateTask(Task):
-    """Work that a node at level `private` may do: its answer there holds nothing but DP releases."""
+def handles(kind: type[T]) -> Callable[[H], H]:
+    """Registers the node side of a task that is declared apart from it: `handler(node, task)`."""
 
-    @property
-    def level(self) -> Level:
-        return "private"
+    def register(handler: H) -> H:
+        HANDLERS[kind.__name__] = kind, handler
+        return handler
+
+    return register
+
+
+class _Decorator:
+    def __init__(self, level: Level | Callable[[Any], Level], batch_nodes: int) -> None:
+        self._level, self._batch_nodes = level, batch_nodes
+
+    @overload
+    def __call__(self, function: Callable[Concatenate[Any, P], Awaitable[R]]) -> Callable[P, Task[R]]: ...
+    @overload
+    def __call__(self, function: Callable[Concatenate[Any, P], R]) -> Callable[P, Task[R]]: ...
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        name, hints = function.__name__, get_type_hints(function)
+        parameters = list(inspect.signature(function).parameters.values())[1:]
+        fields: dict[str, Any] = {
+            each.name: (hints.get(each.name, Any), ... if each.default is each.empty else each.default)
+            for each in parameters
+        }
+        if name in HANDLERS and HANDLERS[name][0].__module__.startswith("fedlark_"):
+            raise FedlarkError(f"the task name {name!r} is built in; choose another")
+        kind = create_model(name, __base__=Task, __module__=function.__module__, **fields)
+        kind.replies_with = hints.get("return", type(None))
+        kind.needs, kind.batch_nodes = self._level, self._batch_nodes
+        handles(kind)(lambda node, task: function(node, **vars(task)))
+        return lambda *values, **named: kind(**dict(zip(fields, values, strict=False)), **named)
+
+
+@overload
+def task(function: Callable[Concatenate[Any, P], Awaitable[R]], /) -> Callable[P, Task[R]]: ...
+@overload
+def task(function: Callable[Concatenate[Any, P], R], /) -> Callable[P, Task[R]]: ...
+@overload
+def task(*, level: Level | Callable[[Any], Level] = "updates", batch_nodes: int = 128) -> _Decorator: ...
+def task(
+    function: Any = None, /, *, level: Level | Callable[[Any], Level] = "updates", batch_nodes: int = 128
+) -> Any:
+    """Makes `function(node, ...)` work for the nodes. Calling it without `node` gives the task to ask.
+
+    Its annotations say how the arguments and the reply travel: as anything that pydantic takes, arrays,
+    models or records. The function's name must be the same wherever it is loaded.
+    """
+    decorator = _Decorator(level, batch_nodes)
+    return decorator(function) if function else decorator
+
+
+_WRAPPERS: dict[Any, type[Record]] = {type(None): Record}
+
+
+def reply_record(task: Task[Any]) -> tuple[type[BaseModel], bool]:
+    """The record that the reply travels as, and whether it is only wrapped in it, as `value`."""
+    kind = task.replies_with
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        return kind, False
+    if kind not in _WRAPPERS:
+        _WRAPPERS[kind] = create_model("Reply", __base__=Record, value=(kind, ...))
+    return _WRAPPERS[kind], True

@@ -1,25 +1,24 @@
-"""The tasks that every run uses."""
+"""The tasks that the cloud asks by itself. Their node side is `fedlark_edge.handlers`."""
 
 from typing import Annotated
 
 from pydantic import Field
 
+from fedlark_core.arrays import Float32s
 from fedlark_core.config.model import Recipe
+from fedlark_core.config.privacy import PrivacyConfig
+from fedlark_core.config.radio import RadioConfig
 from fedlark_core.config.section import Section
-from fedlark_core.tasks import PrivateTask, Task
-from fedlark_core.trained_model import Blueprint
+from fedlark_core.learning.trained_model import TrainedModel
+from fedlark_core.results import HeldOut, NodeSummary, Score
+from fedlark_core.tasks import Task
+from fedlark_core.wire.records import Record
 
 Gain = Annotated[float, Field(ge=0, le=1)]
 
 
-class Describe(PrivateTask):
-    """Read the node's rows and answer with a NodeSummary."""
-
-
-class ReportChannel(PrivateTask):
-    """Answer with a ChannelReport for this moment on the virtual clock."""
-
-    time_s: float
+class Describe(Task[NodeSummary]):
+    replies_with, needs = NodeSummary, "private"
 
 
 class ChannelReport(Section):
@@ -28,29 +27,62 @@ class ChannelReport(Section):
     position_m: tuple[float, float] | None = None
 
 
-class Train(Task):
-    """Train from `weights` for the planned steps and upload the change, as `update`.
+class ReportChannel(Task[ChannelReport]):
+    replies_with, needs = ChannelReport, "private"
 
-    A node's own tensors may hold a `correction`, which is added to each of its gradients.
-    """
+    time_s: float
+    """On the modelled clock."""
+    radio: RadioConfig
 
-    blueprint: Blueprint
+
+class Update(Record):
+    update: Float32s
+    """The change to the weights."""
+
+
+class MonitoredUpdate(Update):
+    monitor: Float32s | None = None
+    """The validation loss and accuracy of the model as it was sent."""
+
+
+class Train(Task[MonitoredUpdate]):
+    """Train the model for the planned steps."""
+
+    replies_with = MonitoredUpdate
+
+    model: TrainedModel
     recipe: Recipe
     monitor: bool
-    """Also upload `monitor`: the validation loss and accuracy of `weights`."""
+    correction: Float32s | None = None
+    """Added to each gradient."""
 
 
-class TrainAlone(Task):
-    """Train a fresh model on the node's own rows and scaling, keep it, and answer with its Score.
-
-    It is above level `private`: one training row can change every prediction, so the score betrays it.
-    """
-
-    method: str
+class Fits(Record):
+    fit: Float32s
+    """(models, 2): the loss and accuracy of each on the training rows."""
 
 
-class Evaluate(PrivateTask):
-    """Answer with the Score of the global model, `weights`."""
+class MeasureFit(Task[Fits]):
+    """Of the model or, with `mixes`, of each candidate `weights + mixes[i] @ directions`."""
 
-    method: str
-    blueprint: Blueprint
+    replies_with = Fits
+
+    model: TrainedModel
+    mixes: Float32s | None = None
+    directions: Float32s | None = None
+
+
+class Evaluate(Task[Score]):
+    replies_with, needs = Score, "private"
+
+    model: TrainedModel
+    privacy: PrivacyConfig
+
+
+class ScoreHeldOut(Task[HeldOut]):
+    """Any one node can answer, since its agent has the rows that no node holds."""
+
+    replies_with = HeldOut
+
+    model: TrainedModel
+    pictures: bool

@@ -5,7 +5,7 @@ The contract between the cloud and its agents. An agent dials out and keeps one 
 
   agent: Hello      cloud: Welcome
   cloud: Open       agent: Offer        when a run starts, or the agent joins during one
-  cloud: Order      agent: Replies...   one reply for each assignment, in any grouping
+  cloud: Order      agent: Replies...   one reply for each node, in any grouping
 
 The limits are in docs/faults.md.
 """
@@ -124,18 +124,22 @@ class Hello(_message.Message):
 
     PROTOCOL_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     name: _builtins.str
     """For logs and the dashboard. A device is shown by its credential's name instead."""
+    version: _builtins.str
+    """The agent's release of fedlark."""
     def __init__(
         self,
         *,
         protocol: _builtins.int = ...,
         name: _builtins.str = ...,
+        version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "protocol", b"protocol"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "protocol", b"protocol", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -146,6 +150,9 @@ class Welcome(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NODES_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    version: _builtins.str
+    """The cloud's release of fedlark."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The nodes that the credential names; empty if it allows all."""
@@ -154,10 +161,11 @@ class Welcome(_message.Message):
         self,
         *,
         nodes: _abc.Iterable[_builtins.str] | None = ...,
+        version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -170,22 +178,23 @@ class Open(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
-    CONFIG_JSON_FIELD_NUMBER: _builtins.int
+    READING_JSON_FIELD_NUMBER: _builtins.int
     DATASET_FIELD_NUMBER: _builtins.int
     id: _builtins.int
-    config_json: _builtins.str
+    reading_json: _builtins.str
+    """The run's data settings and seed."""
     dataset: _builtins.str
-    """Empty: the dataset that suits the config."""
+    """Empty: the agent's own data, or else the built-in default."""
     def __init__(
         self,
         *,
         id: _builtins.int = ...,
-        config_json: _builtins.str = ...,
+        reading_json: _builtins.str = ...,
         dataset: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config_json", b"config_json", "dataset", b"dataset", "id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "id", b"id", "reading_json", b"reading_json"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -196,42 +205,23 @@ class Offer(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     OPEN_ID_FIELD_NUMBER: _builtins.int
-    DATASET_FIELD_NUMBER: _builtins.int
-    NODES_FIELD_NUMBER: _builtins.int
-    SIMULATED_FIELD_NUMBER: _builtins.int
-    CREDIT_FIELD_NUMBER: _builtins.int
+    OFFER_JSON_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
-    STATED_JSON_FIELD_NUMBER: _builtins.int
-    FINDINGS_FIELD_NUMBER: _builtins.int
     open_id: _builtins.int
-    dataset: _builtins.str
-    simulated: _builtins.bool
-    credit: _builtins.str
+    offer_json: _builtins.str
+    """The dataset, its nodes, and what is public about it."""
     error: _builtins.str
     """Why the agent cannot open the dataset."""
-    stated_json: _builtins.str
-    """The data settings that the agent's operator gave."""
-    @_builtins.property
-    def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
-    @_builtins.property
-    def findings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """What about the data would spoil a run."""
-
     def __init__(
         self,
         *,
         open_id: _builtins.int = ...,
-        dataset: _builtins.str = ...,
-        nodes: _abc.Iterable[_builtins.str] | None = ...,
-        simulated: _builtins.bool = ...,
-        credit: _builtins.str = ...,
+        offer_json: _builtins.str = ...,
         error: _builtins.str = ...,
-        stated_json: _builtins.str = ...,
-        findings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["credit", b"credit", "dataset", b"dataset", "error", b"error", "findings", b"findings", "nodes", b"nodes", "open_id", b"open_id", "simulated", b"simulated", "stated_json", b"stated_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "offer_json", b"offer_json", "open_id", b"open_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -243,82 +233,96 @@ class Order(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class Node(_message.Message):
+        """What one node alone is told."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NODE_FIELD_NUMBER: _builtins.int
+        SETTING_FIELD_NUMBER: _builtins.int
+        PAYLOAD_FIELD_NUMBER: _builtins.int
+        FENCE_FIELD_NUMBER: _builtins.int
+        node: _builtins.str
+        payload: _builtins.bytes
+        fence: _builtins.int
+        """The lease's number. A node's state refuses writes under a lower one than it has seen."""
+        @_builtins.property
+        def setting(self) -> Global___Setting:
+            """Absent outside planned rounds."""
+
+        def __init__(
+            self,
+            *,
+            node: _builtins.str = ...,
+            setting: Global___Setting | None = ...,
+            payload: _builtins.bytes = ...,
+            fence: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["setting", b"setting"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["fence", b"fence", "node", b"node", "payload", b"payload", "setting", b"setting"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     RUN_ID_FIELD_NUMBER: _builtins.int
-    CONFIG_JSON_FIELD_NUMBER: _builtins.int
+    READING_JSON_FIELD_NUMBER: _builtins.int
     DATASET_FIELD_NUMBER: _builtins.int
     STAGE_FIELD_NUMBER: _builtins.int
     ROUND_FIELD_NUMBER: _builtins.int
     TASK_KIND_FIELD_NUMBER: _builtins.int
     TASK_JSON_FIELD_NUMBER: _builtins.int
     PAYLOAD_FIELD_NUMBER: _builtins.int
-    ASSIGNMENTS_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    METHOD_FIELD_NUMBER: _builtins.int
+    EXCHANGE_FIELD_NUMBER: _builtins.int
+    SAFE_EXCHANGE_FIELD_NUMBER: _builtins.int
+    CODECS_JSON_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """Grows with every order."""
     run_id: _builtins.str
-    config_json: _builtins.str
+    reading_json: _builtins.str
     dataset: _builtins.str
     stage: _builtins.str
     round: _builtins.int
     task_kind: _builtins.str
     task_json: _builtins.str
     payload: _builtins.bytes
-    """Tensors for all nodes, as safetensors."""
+    """The task's tensors, as safetensors."""
+    method: _builtins.str
+    exchange: _builtins.int
+    """Counts the method's exchanges. Those before safe_exchange are in the cloud's checkpoint."""
+    safe_exchange: _builtins.int
+    codecs_json: _builtins.str
+    """How some tensors of the task and of the reply are packed."""
     @_builtins.property
-    def assignments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Assignment]: ...
+    def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Order.Node]: ...
     def __init__(
         self,
         *,
         id: _builtins.int = ...,
         run_id: _builtins.str = ...,
-        config_json: _builtins.str = ...,
+        reading_json: _builtins.str = ...,
         dataset: _builtins.str = ...,
         stage: _builtins.str = ...,
         round: _builtins.int = ...,
         task_kind: _builtins.str = ...,
         task_json: _builtins.str = ...,
         payload: _builtins.bytes = ...,
-        assignments: _abc.Iterable[Global___Assignment] | None = ...,
+        nodes: _abc.Iterable[Global___Order.Node] | None = ...,
+        method: _builtins.str = ...,
+        exchange: _builtins.int = ...,
+        safe_exchange: _builtins.int = ...,
+        codecs_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments", b"assignments", "config_json", b"config_json", "dataset", b"dataset", "id", b"id", "payload", b"payload", "round", b"round", "run_id", b"run_id", "stage", b"stage", "task_json", b"task_json", "task_kind", b"task_kind"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["codecs_json", b"codecs_json", "dataset", b"dataset", "exchange", b"exchange", "id", b"id", "method", b"method", "nodes", b"nodes", "payload", b"payload", "reading_json", b"reading_json", "round", b"round", "run_id", b"run_id", "safe_exchange", b"safe_exchange", "stage", b"stage", "task_json", b"task_json", "task_kind", b"task_kind"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Order: _TypeAlias = Order  # noqa: Y015
-
-@_typing.final
-class Assignment(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    NODE_FIELD_NUMBER: _builtins.int
-    SETTING_FIELD_NUMBER: _builtins.int
-    PAYLOAD_FIELD_NUMBER: _builtins.int
-    FENCE_FIELD_NUMBER: _builtins.int
-    node: _builtins.str
-    payload: _builtins.bytes
-    fence: _builtins.int
-    """The lease's number. A node's state refuses writes under a lower one than it has seen."""
-    @_builtins.property
-    def setting(self) -> Global___Setting:
-        """Absent outside planned rounds."""
-
-    def __init__(
-        self,
-        *,
-        node: _builtins.str = ...,
-        setting: Global___Setting | None = ...,
-        payload: _builtins.bytes = ...,
-        fence: _builtins.int = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["setting", b"setting"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fence", b"fence", "node", b"node", "payload", b"payload", "setting", b"setting"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Assignment: _TypeAlias = Assignment  # noqa: Y015
 
 @_typing.final
 class Setting(_message.Message):
@@ -385,7 +389,7 @@ class Reply(_message.Message):
     FACTS_JSON_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
     EPSILON_FIELD_NUMBER: _builtins.int
-    PROBLEM_FIELD_NUMBER: _builtins.int
+    ABSENCE_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     payload: _builtins.bytes
@@ -393,7 +397,7 @@ class Reply(_message.Message):
     rows: _builtins.int
     """Rows processed."""
     epsilon: _builtins.float
-    problem: _builtins.str
+    absence: _builtins.str
     """Empty, "refused", "skipped" or "failed"."""
     reason: _builtins.str
     def __init__(
@@ -404,12 +408,12 @@ class Reply(_message.Message):
         facts_json: _builtins.str = ...,
         rows: _builtins.int = ...,
         epsilon: _builtins.float | None = ...,
-        problem: _builtins.str = ...,
+        absence: _builtins.str = ...,
         reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "epsilon", b"epsilon"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "epsilon", b"epsilon", "facts_json", b"facts_json", "node", b"node", "payload", b"payload", "problem", b"problem", "reason", b"reason", "rows", b"rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "absence", b"absence", "epsilon", b"epsilon", "facts_json", b"facts_json", "node", b"node", "payload", b"payload", "reason", b"reason", "rows", b"rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__epsilon: _TypeAlias = _typing.Literal["epsilon"]  # noqa: Y015
     _WhichOneofArgType__epsilon: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon"]  # noqa: Y015

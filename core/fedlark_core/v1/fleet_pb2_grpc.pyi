@@ -5,7 +5,7 @@ The contract between the cloud and its agents. An agent dials out and keeps one 
 
   agent: Hello      cloud: Welcome
   cloud: Open       agent: Offer        when a run starts, or the agent joins during one
-  cloud: Order      agent: Replies...   one reply for each assignment, in any grouping
+  cloud: Order      agent: Replies...   one reply for each node, in any grouping
 
 The limits are in docs/faults.md.
 """

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from fedlark_core import gaps
 from fedlark_core.arrays import Floats, Ints
 from fedlark_core.config.data import DataConfig
 from fedlark_core.config.radio import RadioConfig
 from fedlark_core.errors import FedlarkError
 from fedlark_core.radio.csi import Csi
 from fedlark_edge.csi.replay import Recording, duration_s
-from fedlark_edge.data import cells, gaps
+from fedlark_edge.data import cells
 from fedlark_edge.data.files import node_id, read_frame, table_files
 
 TIME_COLUMNS = ("t", "time_s", "time")

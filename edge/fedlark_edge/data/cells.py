@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fedlark_core import gaps
 from fedlark_core.config.data import MAX_COLUMNS, fold
 from fedlark_core.errors import FedlarkError
 from fedlark_core.units import FRACTION, UNITS, factor
-from fedlark_edge.data import gaps
 
 MISSING = (
     "",

@@ -16,7 +16,7 @@ from fedlark_core.errors import FedlarkError
 from fedlark_core.node_ids import check_node_ids
 from fedlark_core.rows import Rows
 from fedlark_core.seeds import generator_for
-from fedlark_edge.data import cells, files, images, partition, sc2, srsran, tables
+from fedlark_edge.data import cells, files, images, partition, sc2, srsran, tables, vehicles
 from fedlark_edge.data.simulator import simulate_link
 
 BUILT_IN = ("simulated", "colosseum", "mnist")
@@ -47,6 +47,13 @@ class Dataset:
     """Rows left out that belong to no node."""
     notes: tuple[str, ...] = ()
     """What else was left out, for the user to read."""
+    is_public: bool = False
+    held_out: Rows | None = None
+    """The rows that no node holds, in random order."""
+    shared_rows: int = 0
+    """Rows that more than one node holds."""
+    train_rows: Mapping[str, int] | None = None
+    """By node, where the partition fixes them in place of the shares."""
     reach: int = 1
     """The most rows that differ if one record of the user's file does."""
 
@@ -61,9 +68,11 @@ class Dataset:
 
     def ignores(self, key: str) -> str | None:
         """Why this key of `data` has no effect here, if it has none."""
-        needs = {"classes_per_node": "label-skew", "dirichlet_alpha": "dirichlet"}
-        if key in needs and self.config.partition != needs[key]:
-            return f'it is for data.partition = "{needs[key]}"'
+        needs = {"classes_per_node": ("label-skew", "vehicles"), "dirichlet_alpha": ("dirichlet",)}
+        if key in needs and self.config.partition not in needs[key]:
+            return f'it is for data.partition = "{needs[key][0]}"'
+        if key in ("train_share", "validation_share") and self.train_rows:
+            return "vehicles have the published numbers of training and test rows"
         if key in ("rows", "drift") and not self.simulated:
             return "it is for the simulator"
         if key == "nodes" and not (self.simulated or self.is_dealt):
@@ -81,7 +90,7 @@ class Dataset:
         rows, gaps = (tables.with_empty_columns(rows), unlabelled) if blind else (rows, unlabelled[:0])
         total = len(rows) + len(gaps)
         shares = np.cumsum([self.config.train_share, self.config.validation_share])
-        ends = (shares * total + 1e-6).astype(int)
+        ends = np.full(2, self.train_rows[node]) if self.train_rows else (shares * total + 1e-6).astype(int)
         train_end, validation_end = ends - np.searchsorted(gaps, ends)
         parts = rows[:train_end], rows[train_end:validation_end], rows[validation_end:]
         sizes = int(ends[0]), int(ends[1] - ends[0]), total - int(ends[1])
@@ -125,10 +134,29 @@ def _pool(rows: Rows, positions: Mapping[str, Ints], config: DataConfig) -> Data
 
 
 def _partitioned(rows: Rows, order: Ints | None, timed: bool, config: DataConfig, seed: int) -> Dataset:
+    if config.partition == "vehicles":
+        return _on_vehicles(rows, config, seed)
     if not timed:  # Pooled files are often sorted by class, which would split into unlike parts.
         order = generator_for(seed, "shuffle").permutation(len(rows))
     groups = partition.group(partition.deal(rows.labels, config, seed), config.nodes, order)
     return _pool(rows, dict(zip(partition.node_names("node", config.nodes), groups, strict=True)), config)
+
+
+def _on_vehicles(rows: Rows, config: DataConfig, seed: int) -> Dataset:
+    rows = tables.own_rows(rows, None, config).rows
+    generator = generator_for(seed, "vehicles")
+    train, test = vehicles.deal(rows, config, generator.permutation(len(rows)))
+    nodes = partition.node_names("vehicle", config.nodes)
+    positions = {node: np.concatenate(parts) for node, *parts in zip(nodes, train, test, strict=True)}
+    holders = np.bincount(np.concatenate(list(positions.values())), minlength=len(rows))
+    return Dataset(
+        nodes,
+        config,
+        lambda node: tables.Table(rows[positions[node]]),
+        held_out=rows[generator.permutation(np.flatnonzero(holders == 0))],
+        shared_rows=int((holders > 1).sum()),
+        train_rows=dict(zip(nodes, map(len, train), strict=True)),
+    )
 
 
 def _node_column(frame: pd.DataFrame, config: DataConfig) -> tuple[Ints, list[str]]:
@@ -242,7 +270,7 @@ def _at_path(path: Path, config: DataConfig, seed: int) -> Dataset:
 def open_dataset(source: Source, config: DataConfig, seed: int) -> Dataset:
     """Text is only ever a built-in name, since it may come from the network. A user's path is a `Path`."""
     if isinstance(source, str):
-        return _built_in(source, config, seed)
+        return replace(_built_in(source, config, seed), is_public=True)
     if isinstance(source, Path):
         return _at_path(source, config, seed)
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fedlark_core.config.data import MAX_COLUMNS
 from fedlark_core.errors import FedlarkError
 from fedlark_core.rows import Rows
 from fedlark_edge.data.delimited import COMPRESSIONS, READ_ERRORS, open_bytes
@@ -16,6 +17,7 @@ from fedlark_edge.data.files import visible_files
 
 MNIST_CREDIT = "MNIST: LeCun, Bottou, Bengio and Haffner, Proc. IEEE 1998 (CC BY-SA 3.0)"
 MAX_PIXELS = 1_000_000_000
+_LEAST_PIXELS = 4
 _IMAGES_NAME = re.compile(r"(.*)images[-.]idx3[-.]ubyte(\.gz)?", re.IGNORECASE)
 _UNSIGNED_BYTES = b"\0\0\x08"
 
@@ -79,6 +81,8 @@ def load_images(path: Path | None) -> Rows:
         raise FedlarkError(f"{path} holds no IDX images, such as t10k-images-idx3-ubyte.gz")
     if len({pixels.shape[1] for pixels, _ in pairs}) > 1:
         raise FedlarkError(f"the images in {path} differ in size")
+    if not _LEAST_PIXELS <= (pixels := pairs[0][0].shape[1]) <= MAX_COLUMNS:
+        raise FedlarkError(f"an image must have {_LEAST_PIXELS} to {MAX_COLUMNS:,} pixels, not {pixels:,}")
     values = np.ascontiguousarray(np.concatenate([pixels for pixels, _ in pairs]), dtype=np.float32)
     values /= 255
     classes, labels = np.unique(np.concatenate([labels for _, labels in pairs]), return_inverse=True)

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from fedlark_core.arrays import Ints
-from fedlark_core.encoding import name_counts
 from fedlark_core.errors import FedlarkError
+from fedlark_core.learning.encoding import name_counts
 from fedlark_core.rows import BINARY_CLASSES, Rows
 from fedlark_core.units import factor
 from fedlark_edge.data import leaks, partition

@@ -11,9 +11,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fedlark_core import gaps
 from fedlark_core.errors import FedlarkError
 from fedlark_core.node_ids import check_node_ids
-from fedlark_edge.data import cells, gaps
+from fedlark_edge.data import cells
 from fedlark_edge.data.delimited import read_header, read_table
 
 MIN_ROWS = 500

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fedlark_core import gaps
 from fedlark_core.arrays import Float32s, Ints
 from fedlark_core.config.data import MAX_CATEGORIES, MAX_CLASSES, DataConfig, category_name
 from fedlark_core.errors import FedlarkError
 from fedlark_core.rows import BINARY_CLASSES, Rows
-from fedlark_edge.data import cells, gaps
+from fedlark_edge.data import cells
 from fedlark_edge.data.cells import require as require
 from fedlark_edge.data.times import time_column as time_column
 from fedlark_edge.data.times import time_columns

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
+from fedlark_core import gaps
 from fedlark_core.arrays import Ints
 from fedlark_core.config.data import DataConfig
 from fedlark_core.errors import FedlarkError
-from fedlark_edge.data import cells, gaps
+from fedlark_edge.data import cells
 
 DEFAULT_TIME = "t"
 _UNIT = r"(?:[mun]?s|sec|seconds|millis|micros|nanos|utc|local|unix|epoch|iso)?"

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from fedlark_core.arrays import Float32s, Floats, Ints
-from fedlark_core.encoding import Encoding
+from fedlark_core.learning.encoding import Encoding
 from fedlark_core.rows import Rows
 from fedlark_core.secure_random import SecureStream
 from fedlark_edge.privacy.counts import noisy

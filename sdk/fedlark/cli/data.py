@@ -9,6 +9,8 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
+from fedlark.cli.predict import Plugins
+
 if TYPE_CHECKING:
     from fedlark_edge.data.inspection import Column, Inspection
 
@@ -64,13 +66,16 @@ def check(
         typer.Option("--set", metavar="KEY=VALUE", help="A setting as for `run`, such as data.label=crc."),
     ] = None,
     rank: Annotated[bool, typer.Option("--rank", help="Rank the features by recursive elimination.")] = False,
+    plugins: Plugins = None,
 ) -> None:
     """Show how a dataset will be read, and warn of what would spoil a run."""
     from fedlark.config_files import read_settings
+    from fedlark.plugins import load_plugins
     from fedlark_core.config.build import build_config, parse_assignments
     from fedlark_edge.data.datasets import BUILT_IN, open_dataset
     from fedlark_edge.data.inspection import inspect_dataset, rank_features
 
+    load_plugins(plugins or ())
     is_settings = data.lower().endswith(".toml")
     config = build_config(
         *read_settings(data if is_settings else "frames"), parse_assignments(assignments or ())

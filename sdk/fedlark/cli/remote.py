@@ -83,11 +83,13 @@ def report(
     from fedlark.client import Client
     from fedlark.report.html import render_html
     from fedlark.report.terminal import print_result
+    from fedlark.results import load
+    from fedlark_core.files import write_whole
     from fedlark_core.results import Result
 
     result: Result
     if run and (Path(run).exists() or Path(run).name != run):
-        result = stored = run_folder.load(Path(run).parent if Path(run).name == run_folder.RESULT else run)
+        result = stored = load(Path(run).parent if Path(run).name == run_folder.RESULT else run)
         page, default = render_html(stored, stored.round_records()), stored.folder / run_folder.REPORT
     else:
         with Client(url) as client:
@@ -99,7 +101,7 @@ def report(
     path = out / default.name if out and out.is_dir() else out or default
     if path.suffix.lower() not in (".html", ".htm"):
         raise FedlarkError(f"--out must name an .html file or an existing folder, not {path}")
-    run_folder.write_whole(path, [page.encode()])
+    write_whole(path, [page.encode()])
     console = Console(markup=False, highlight=False)
     print_result(result, console)
     console.print(f"Saved {path}", soft_wrap=True)

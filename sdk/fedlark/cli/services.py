@@ -17,10 +17,10 @@ import typer
 
 from fedlark_core.config.privacy import Level
 from fedlark_core.errors import FedlarkError
-from fedlark_core.net.home import Home
+from fedlark_core.wire.home import Home
 
 if TYPE_CHECKING:
-    from fedlark_core.config.run import RunConfig
+    from fedlark_core.wire.messages import Reading
 
 log = logging.getLogger(__name__)
 _NAMED_DATASET = re.compile(r"([A-Za-z][\w-]{0,63})=(.+)", re.DOTALL)
@@ -63,9 +63,9 @@ def cloud(
     log_json: LogJson = False,
 ) -> None:
     """Run the cloud: the round engine, the agents' gateway, REST and the dashboard."""
-    _begin(log_json, plugins, device)
+    _begin(log_json, plugins or [], device)
     from fedlark.cloud_process import CloudSettings, running_cloud
-    from fedlark_cloud.autostart import Wanted
+    from fedlark_cloud.runs.autostart import Wanted
     from fedlark_core.config.build import parse_assignments
 
     overrides = _from_variable() | parse_assignments(assignments or ())
@@ -94,7 +94,7 @@ def optimizer(
 ) -> None:
     """Run the optimizer, which plans every round."""
     _begin(log_json)
-    from fedlark_core.net.credentials import Identity
+    from fedlark_core.wire.credentials import Identity
     from fedlark_optimizer.service import serve
 
     home = Home()
@@ -149,8 +149,8 @@ def edge(
     sources = _sources(data or [os.environ.get("FEDLARK_DATA", "")])
     reading = _reading(assignments or [])
     os.environ.setdefault("OMP_NUM_THREADS", str(threads))
-    _begin(log_json, plugins, device)
-    from fedlark_core.net.channels import check_address
+    _begin(log_json, plugins or [], device)
+    from fedlark_core.wire.channels import check_address
 
     check_address(cloud)
     from fedlark_edge.agent import Agent
@@ -158,8 +158,8 @@ def edge(
     from fedlark_edge.csi.hooks import channel_option, load_function
     from fedlark_edge.csi.sources import open_channel
     from fedlark_edge.options import EdgeOptions
-    from fedlark_edge.predict.server import serving
     from fedlark_edge.service import serve
+    from fedlark_edge.serving.server import serving
     from fedlark_edge.uplink import Uplink, credential_source
 
     options = EdgeOptions(
@@ -179,6 +179,8 @@ def edge(
     with ExitStack() as stack:
         if serve_predictions:
             log.info("predicting at %s", stack.enter_context(serving(serve_predictions, options.state_dir)))
+        import fedlark_core.learning.training.trainer  # noqa: F401  (now, and not during the first round)
+
         gc.freeze()
         serve(Agent(Catalog(sources, reading), options), uplink)
 
@@ -190,9 +192,10 @@ def _from_variable() -> dict[str, Any]:
     return parse_assignments(filter(None, _BETWEEN_ASSIGNMENTS.split(text)))
 
 
-def _reading(assignments: list[str]) -> "RunConfig":
+def _reading(assignments: list[str]) -> "Reading":
     """The variable is shared with the cloud, so its other keys are passed over."""
     from fedlark_core.config.build import build_config, parse_assignments
+    from fedlark_core.wire.messages import Reading
 
     def is_reading(key: str) -> bool:
         return key.partition(".")[0] in ("data", "seed")
@@ -201,11 +204,12 @@ def _reading(assignments: list[str]) -> "RunConfig":
     if other := [key for key in given if not is_reading(key)]:
         raise FedlarkError(f"an edge takes only data.* and seed: {other[0]!r} is a setting of a run")
     shared = {key: value for key, value in _from_variable().items() if is_reading(key)}
-    return build_config("frames", shared, given)
+    config = build_config("frames", shared, given)
+    return Reading(data=config.data, seed=config.seed)
 
 
 def _sources(texts: list[str]) -> dict[str, Any]:
-    from fedlark_core.messages import OWN_DATASET
+    from fedlark_core.wire.messages import OWN_DATASET
 
     sources: dict[str, Path] = {}
     for text in filter(None, texts):
@@ -238,9 +242,10 @@ def _begin(log_json: bool, plugins: list[str] | None = None, device: str = "cpu"
     from fedlark_core.logs import configure_logging
 
     configure_logging(log_json)
-    load_plugins(plugins or ())
+    if plugins is not None:
+        load_plugins(plugins)
     if device != "cpu":
-        from fedlark_core.training.trainer import check_device
+        from fedlark_core.learning.training.trainer import check_device
 
         check_device(device)
 

@@ -13,7 +13,7 @@ _ENERGY = "Energy so far, J (modelled)"
 _MOST_MARKERS = 25
 
 
-def round_curves(result: Result, rounds: Iterable[RoundRecord], caption: str) -> Iterator[Picture]:
+def round_curves(result: Result, rounds: Iterable[RoundRecord]) -> Iterator[Picture]:
     """Nothing if no method has more than one round. It keeps no records, which can be large."""
     panels: dict[str, dict[str, list[tuple[int, float]]]] = {
         title: defaultdict(list) for title in ("Loss", "Accuracy, %", _ENERGY)
@@ -38,4 +38,8 @@ def round_curves(result: Result, rounds: Iterable[RoundRecord], caption: str) ->
         axes.set(title=title, xlabel="round")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     legend(figure)
+    caption = (
+        "Loss and accuracy are the global model's, where reported: on the nodes' validation rows, or on "
+        "their training rows for methods that also report a training loss."
+    )
     yield picture(figure, "Round by round", caption)

@@ -8,9 +8,8 @@ import numpy as np
 
 from fedlark.report.blocks import Picture
 from fedlark.report.drawing import canvas, picture
-from fedlark.report.vehicles_tables import held_out
-from fedlark_core.results import Result
-from fedlark_core.tasks.vehicles import Digit, MapPoint
+from fedlark_cloud.runs.tables import held_out
+from fedlark_core.results import Digit, MapPoint, Result
 
 _COLUMNS = 10
 _WRONG = "#dc2626"

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fedlark.report import comparison, studies, tables
-from fedlark.report.blocks import percent
+from fedlark_cloud.runs import comparison, tables
+from fedlark_cloud.runs.wording import percent
 from fedlark_core.results import Result, RoundRecord
 
 MOST_LISTED_NODES = 1000
@@ -30,15 +30,18 @@ class _NodeLine:
 
 
 def render_html(result: Result, rounds: Iterable[RoundRecord]) -> str:
+    from fedlark.report.figures import figures  # matplotlib is slow to import.
+
     nodes = comparison.scored_nodes(result)
     return _PAGES.get_template("report.html.jinja").render(
         result=result,
-        title=studies.TITLES[result.config.study],
+        title=tables.title(result),
         headline=tables.headline(result),
         notes=tables.notes(result),
         unfinished=[name for name in result.config.methods if name not in {*result.methods, *result.refused}],
-        tables=[*studies.tables(result), *tables.absences(result)],
-        pictures=studies.figures(result, rounds),
+        tables=[*tables.result_tables(result), *tables.absences(result)],
+        pictures=figures(result, rounds),
+        has_error_rates=any(node.error_rate is not None for node in result.nodes.values()),
         node_count=len(nodes),
         node_lines=_node_lines(result, nodes[:MOST_LISTED_NODES]),
         settings=result.config.model_dump_json(indent=2),

@@ -7,8 +7,9 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from fedlark.report import comparison, studies, tables
-from fedlark.report.blocks import Table, printable
+from fedlark.report.blocks import printable
+from fedlark_cloud.runs import comparison, tables
+from fedlark_cloud.runs.tables import Table
 from fedlark_core.results import Result
 
 _SHADES = " ▁▂▃▄▅▆▇█"
@@ -16,11 +17,11 @@ _LOG_WIDTH = 100
 
 
 def print_result(result: Result, console: Console) -> None:
-    console.print(Text(studies.TITLES[result.config.study], style="bold"))
+    console.print(Text(tables.title(result), style="bold"))
     console.print(Text(printable(tables.headline(result))))
-    for table in studies.tables(result):
+    for table in tables.result_tables(result):
         print_table(table, console)
-    if result.config.study == "frames" and not console.options.ascii_only:
+    if not console.options.ascii_only:
         _print_heat_map(result, console)
     for table in tables.absences(result):
         print_table(table, console)

@@ -6,7 +6,7 @@ from grpc import StatusCode
 
 from fedlark_cloud.gateway.service import MAX_HELLO_BYTES, MAX_JOINS_PER_MINUTE
 from fedlark_core.errors import FedlarkError, UnavailableError
-from fedlark_core.net.credentials import Identity
+from fedlark_core.wire.credentials import Identity
 from fedlark_core.v1 import fleet_pb2 as pb
 from support.deployment import until
 from support.gateway import Gateway
@@ -65,7 +65,7 @@ def test_a_device_cannot_answer_for_another_node(gateway):
     assert roster.result().devices == ("a", "b")
     replies = gateway.ask("ab", timeout_s=0.5)
     first.answer(first.take("order"), b"forged", nodes=["b"])
-    assert [reply.problem for reply in replies.result()] == ["missing", "missing"]
+    assert [reply.absence for reply in replies.result()] == ["missing", "missing"]
 
 
 def test_a_device_that_joins_again_replaces_itself(gateway):

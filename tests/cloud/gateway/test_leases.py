@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedlark_cloud.gateway.leases import Leases, first_fence
-from fedlark_cloud.store import SqliteStore
+from fedlark_cloud.storage.store import SqliteStore
 
 AGENTS = st.sets(st.integers(0, 5), min_size=1)
 

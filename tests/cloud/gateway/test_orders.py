@@ -41,7 +41,7 @@ def test_the_order_of_a_lost_agent_goes_to_another_under_a_higher_fence(gateway)
 def test_a_late_reply_is_not_taken_for_the_next_order(gateway):
     (agent,) = gateway.pool(1, ["a"])
     (reply,) = gateway.ask("a", timeout_s=0.1).result()
-    assert (reply.problem, reply.reason) == ("missing", "it did not answer within 0.1 s")
+    assert (reply.absence, reply.reason) == ("missing", "it did not answer within 0.1 s")
     late = agent.take("order")
     assert agent.take("cancel").order_id == late.id
     replies = gateway.ask("a")
@@ -57,7 +57,7 @@ def test_an_agent_that_joins_during_an_order_gets_nodes_after_it(gateway):
     order = first.take("order")
     gateway.joined().offer(list("abcd"))
     first.answer(order)
-    assert [reply.problem for reply in replies.result()] == [None] * 4
+    assert [reply.absence for reply in replies.result()] == [None] * 4
     assert len(first.take("retain").nodes) == 2
     until(lambda: [len(agent.nodes) for agent in gateway.fleet.agents()] == [2, 2])
 
@@ -79,7 +79,7 @@ def test_a_node_with_no_agent_is_missing_after_the_grace_time_and_not_the_round_
     (agent,) = gateway.pool(1, ["a"])
     agent.close()
     (reply,) = gateway.ask("a", timeout_s=3600).result(timeout=30)
-    assert (reply.problem, reply.reason) == ("missing", "no connected agent serves it")
+    assert (reply.absence, reply.reason) == ("missing", "no connected agent serves it")
 
 
 def test_tensors_larger_than_a_grpc_message_travel_both_ways(gateway):

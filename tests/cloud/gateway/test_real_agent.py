@@ -54,10 +54,10 @@ def test_of_an_unexpected_error_only_the_type_leaves_and_the_agent_goes_on(gatew
     gateway.open().result()
     with pytest.MonkeyPatch.context() as patch:
         fail_with(patch, KeyError("a secret cell"))
-        reasons = {(reply.problem, reply.reason) for reply in gateway.ask("ab").result()}
+        reasons = {(reply.absence, reply.reason) for reply in gateway.ask("ab").result()}
     assert reasons == {("failed", "the agent met an unexpected KeyError: see its log")}
     assert "a secret cell" in caplog.text
-    assert [reply.problem for reply in gateway.ask("ab").result()] == [None, None]
+    assert [reply.absence for reply in gateway.ask("ab").result()] == [None, None]
 
 
 @pytest.mark.parametrize(
@@ -71,5 +71,5 @@ def test_a_message_that_may_quote_a_cell_stays_on_a_device_and_at_level_private(
     gateway.open().result()
     fail_with(monkeypatch, FedlarkError("line 3: 'a secret cell' is no number"))
     (reply,) = gateway.ask("a").result()
-    assert (reply.problem, "a secret cell" in reply.reason) == ("failed", is_told)
+    assert (reply.absence, "a secret cell" in reply.reason) == ("failed", is_told)
     assert "a secret cell" in caplog.text

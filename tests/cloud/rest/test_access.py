@@ -5,7 +5,7 @@ import httpx
 import pytest
 
 from fedlark_cloud.rest import access, guard
-from fedlark_core.net.credentials import Credential
+from fedlark_core.wire.credentials import Credential
 from support.web import SMALL, TOKEN, running_cloud
 
 OPEN = {"/healthz", "/v1/status", "/metrics"}

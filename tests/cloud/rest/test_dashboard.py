@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from fedlark_core.trained_model import TrainedModel
+from fedlark_core.learning.trained_model import TrainedModel
 from support.browser import chromium
 from support.results import HOSTILE_NAME, made_up_round, random_result
 from support.web import SMALL, TOKEN, running_cloud

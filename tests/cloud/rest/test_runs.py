@@ -7,7 +7,7 @@ from fedlark.client import ApiError
 from fedlark_cloud.rest import events, output_routes
 from fedlark_cloud.rest.models import Health
 from fedlark_core.errors import FedlarkError, UnavailableError
-from fedlark_core.trained_model import TrainedModel
+from fedlark_core.learning.trained_model import TrainedModel
 from support.results import made_up_result, made_up_round, method_result
 from support.web import SMALL
 

@@ -5,8 +5,8 @@ import onnxruntime
 import pandas as pd
 import pytest
 
-from fedlark_edge.predict.onnx_graph import to_onnx
-from fedlark_edge.predict.predictor import Predictor
+from fedlark_core.learning.export import to_onnx
+from fedlark_edge.serving.predictor import Predictor
 from support.predictors import awkward_table, random_model
 
 

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 from fedlark_core.config.model import ModelSpec
-from fedlark_core.encoding import Encoding, Scale
+from fedlark_core.learning.encoding import Encoding, Scale
 from fedlark_core.errors import FedlarkError
-from fedlark_core.trained_model import Blueprint, TrainedModel
-from fedlark_edge.predict.predictor import Predictor
+from fedlark_core.learning.trained_model import Blueprint, TrainedModel
+from fedlark_edge.serving.predictor import Predictor
 from support.predictors import awkward_table, random_model, torch_probabilities
 from support.tables import frames_table, written
 

@@ -9,15 +9,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedlark_cloud.store import SqliteStore
-from fedlark_core import codec
+from fedlark_cloud.storage.store import SqliteStore
+from fedlark_core.tensors import load_tensors, save_tensors
 from fedlark_core.config.build import build_config
 from fedlark_core.config.data import DataConfig
 from fedlark_core.config.model import ModelSpec, Recipe
 from fedlark_core.errors import FedlarkError
-from fedlark_core.models.architecture import architecture
+from fedlark_core.learning.models.architecture import architecture
 from fedlark_core.secure_random import SecureStream
-from fedlark_core.training.trainer import DpSgd, Job, train
+from fedlark_core.learning.training.trainer import DpSgd, Job, train
 from fedlark_edge import scoring
 from fedlark_edge.catalog import Catalog
 from fedlark_edge.privacy import counts, synthesizer
@@ -123,7 +123,7 @@ def test_at_level_private_no_setting_tells_neighbours_apart_but_by_releases(
         return [
             (kind, replace(reply, payload=b"", facts_json="", rows=0) if is_release else reply)
             for kind, reply, is_release in heard
-            if kind != "UploadRows" or not reply.problem  # whether the DP sample is empty is part of it
+            if kind != "upload_rows" or not reply.absence  # whether the DP sample is empty is part of it
         ]
 
     assert ending == other_ending
@@ -190,7 +190,7 @@ def test_a_changed_row_moves_the_clipped_sum_by_up_to_two_clips_and_the_ledger_s
     }
     one, _ = transcript(tmp_path / "one", table(), run_settings)
     other, _ = transcript(tmp_path / "other", table({"error": 1}), run_settings, replayed=one)
-    updates = [codec.decode(r.payload)["update"] for kind, r, _ in one + other if kind == "TrainPrivately"]
+    updates = [load_tensors(r.payload)["update"] for kind, r, _ in one + other if kind == "train_privately"]
     assert np.linalg.norm(updates[0] - updates[1]) * 240 / (rate * clip) == pytest.approx(2, rel=0.01)
     state = NodeState(tmp_path / "one" / "state", "own", "radio")
     [run_id] = SqliteStore(tmp_path / "one" / "run.sqlite").items("runs")

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from fedlark_core.config.data import DataConfig
-from fedlark_core.encoding import fit_encoding
+from fedlark_core.learning.encoding import fit_encoding
 from fedlark_core.rows import Rows
 from fedlark_core.secure_random import SecureStream
-from fedlark_edge.privacy.smote import smote
+from fedlark_methods.built_in.distillation.smote import smote
 from fedlark_edge.privacy.synthesizer import private_sample
 
 NOISE = 1.7

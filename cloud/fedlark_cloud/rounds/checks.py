@@ -1,0 +1,50 @@
+"""What an upload must be before it is believed."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fedlark_core.arrays import Tensors
+from fedlark_core.errors import FedlarkError
+
+Layout = Mapping[str, tuple[DTypeLike, tuple[int | None, ...]]]
+"""Each tensor's type and shape, by name. A length of None may be anything."""
+
+MAX_MAGNITUDE = 1e9
+NORM_RATIO = 20
+"""An update this many times longer than the round's typical one, and longer than the model, is left out."""
+
+
+def check_tensors(tensors: Tensors, layout: Layout) -> None:
+    """Those in the layout must be there and match it, and all must be finite."""
+    if not tensors.keys() >= layout.keys():
+        raise FedlarkError(f"it sent the tensors {sorted(tensors)!s:.100} in place of {sorted(layout)}")
+    for name, (dtype, shape) in layout.items():
+        value = tensors[name]
+        if value.dtype != dtype:
+            raise FedlarkError(f"its {name} has type {value.dtype} in place of {np.dtype(dtype)}")
+        if value.ndim != len(shape) or any(
+            want not in (None, got) for want, got in zip(shape, value.shape, strict=True)
+        ):
+            raise FedlarkError(f"its {name} has shape {value.shape} in place of {shape}")
+    for name, value in tensors.items():
+        if value.dtype.kind == "f" and value.size:
+            largest = float(np.abs(value).max())
+            if not np.isfinite(largest):
+                raise FedlarkError(f"its {name} holds NaN or infinity, as when the learning rate is too high")
+            if largest > MAX_MAGNITUDE:
+                raise FedlarkError(f"its {name} holds the implausible value {largest:.3g}")
+
+
+def oversized(norms: Mapping[str, float], steps: Mapping[str, int], model_norm: float) -> dict[str, str]:
+    """The nodes whose update is implausibly long, with the reason. More steps earn a longer one."""
+    if not norms:
+        return {}
+    typical = sorted(norms, key=norms.__getitem__)[(len(norms) - 1) // 2]
+    usual = max(norms[typical], 1e-3)
+    return {
+        node: f"its update is implausibly large: norm {norm:.3g}, against a typical {norms[typical]:.3g}"
+        for node, norm in norms.items()
+        if norm > max(NORM_RATIO * usual * max(1, steps[node] / max(steps[typical], 1)), model_norm)
+    }

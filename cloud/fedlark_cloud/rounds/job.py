@@ -1,0 +1,176 @@
+"""What a method is written against, and what it returns."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from pydantic import JsonValue
+
+from fedlark_cloud.rounds.exchange import Replies
+from fedlark_cloud.rounds.stages import Stages
+from fedlark_cloud.rounds.workload import SCORE_BYTES, Workload, epoch_steps, step_rows
+from fedlark_core.arrays import Float32s, Floats
+from fedlark_core.config.methods import METHODS, check_methods, settings_of
+from fedlark_core.config.model import ModelSpec, Recipe
+from fedlark_core.errors import FedlarkError
+from fedlark_core.learning.encoding import Encoding
+from fedlark_core.learning.objectives import Fit
+from fedlark_core.learning.trained_model import Blueprint, TrainedModel
+from fedlark_core.results import Score
+from fedlark_core.seeds import seed_for
+from fedlark_core.tasks import Task
+from fedlark_core.tasks.basic import Evaluate, Fits, MeasureFit, ScoreHeldOut
+from fedlark_core.tensors import save_tensors
+from fedlark_core.wire.codecs import Quantizer
+from fedlark_core.wire.records import State
+
+
+class Outcome(State):
+    """What a method returns. Its cost is added for it."""
+
+    scores: dict[str, Score]
+    model: TrainedModel | None = None
+    """The global model, if the method ends with one."""
+    train_loss: float | None = None
+    test_accuracy: float | None = None
+    """On the rows that no node holds."""
+    details: dict[str, JsonValue] = {}
+
+
+class Job(Stages):
+    """One method in one run."""
+
+    @property
+    def settings(self) -> Any:
+        """The method's own."""
+        return settings_of(self.method, self.config)
+
+    @property
+    def device(self) -> str:
+        """Where torch may train on the cloud."""
+        return self._run.services.device
+
+    def outcome_of(self, name: str, charged: bool = True) -> Outcome:
+        """Runs the named method, unless this run already has."""
+        if not charged:
+            return Job(self._run, name).outcome_of(name)
+
+        def work() -> Outcome:
+            check_methods([name])
+            outer, self.method = self.method, name
+            try:
+                outcome = METHODS[name].function(self)
+            finally:
+                self.method = outer
+            if not isinstance(outcome, Outcome):
+                raise FedlarkError(f"the method {name!r} must return an Outcome, as `job.evaluate` does")
+            return outcome
+
+        return self.once(name, Outcome, work)
+
+    def new_model(self, encoding: Encoding, spec: ModelSpec | None = None) -> TrainedModel:
+        """A fresh model. All methods of a run start from the same weights, so that they compare fairly."""
+        blueprint = Blueprint(spec=spec or self.config.model, encoding=encoding)
+        return blueprint.initial(seed_for(self.config.seed, "initial"))
+
+    def federated(self, model: TrainedModel, recipe: Recipe, trainings: int = 1, **changes: Any) -> Workload:
+        """Rounds in which each node trains this many times for the planned steps, and sends one update.
+
+        They follow the run's `rounds`, `local_epochs`, `participation` and compression, but for `changes`.
+        """
+        config, epochs = self.config, self.config.local_epochs
+        up = changes.pop("up") if "up" in changes else quantizer(model, config.update_bits)
+        upload = {"update": np.zeros(up.most_bytes, np.uint8) if up else model.weights}
+        usual = Workload(
+            upload_bytes=len(
+                save_tensors(upload | ({"monitor": np.zeros(2, "f4")} if config.monitor else {}))
+            ),
+            step_rows={node: trainings * rows for node, rows in step_rows(self.nodes, recipe).items()},
+            rounds=config.rounds,
+            steps={node: epochs * n for node, n in epoch_steps(self.nodes, recipe).items()}
+            if epochs
+            else None,
+            participation=config.participation,
+            up=up,
+            down=quantizer(model, config.downlink_bits),
+        )
+        return replace(usual, **changes)
+
+    def alone(self, trainings: int = 1, **changes: Any) -> Workload:
+        """One round in which each node trains by itself, within the `alone` limits, and sends its score."""
+        limits = self.config.alone
+        steps = {
+            node: trainings * min(limits.max_epochs * n, limits.max_steps or limits.max_epochs * n)
+            for node, n in epoch_steps(self.nodes, limits.recipe).items()
+        }
+        return replace(Workload(SCORE_BYTES, step_rows(self.nodes, limits.recipe), 1, steps), **changes)
+
+    def scored_round(self, task: Task[Score], workload: Workload) -> Outcome:
+        """Ends a method with one planned round, in which each node makes its own model and scores it."""
+        outcome = Outcome(scores={})
+        for round_ in self.rounds(outcome, workload, "alone"):
+            round_.admit_unserved()
+            outcome.scores = dict(round_.ask(task))
+        return outcome
+
+    def pooled(self, by_node: Mapping[str, Any]) -> Floats:
+        """The mean of the nodes' values, weighted by their training rows."""
+        rows = [self.nodes[node].train_rows for node in by_node]
+        return np.average(list(by_node.values()), axis=0, weights=rows)
+
+    def evaluate(self, model: TrainedModel, training_fit: bool = False) -> Outcome:
+        """Ends a method that has one global model, which every node scores on its test rows.
+
+        Where rows are held out, they score it too, and so do the training rows unless the method is private.
+        """
+        has_held_out, outcome = self._run.roster.has_held_out, Outcome(scores={}, model=model)
+        if training_fit or (has_held_out and not self.tallies.epsilons()):
+            task, layout = MeasureFit(model=model), {"fit": (np.float32, (1, 2))}
+            replies = self.ask(task, "scoring", layout=layout, check=check_fit).at_least_one("the scoring")
+            [fit] = pooled_fits(self, replies)
+            losses: JsonValue = {node: float(reply.fit[0, 0]) for node, reply in replies.items()}
+            outcome.train_loss = fit.loss
+            outcome.details |= {"train_accuracy": fit.accuracy, "train_losses": losses}
+        outcome.scores = dict(self.ask(Evaluate(model=model, privacy=self.config.privacy), "scoring"))
+        if has_held_out:
+            self._score_held_out(model, outcome)
+        return outcome
+
+    def _score_held_out(self, model: TrainedModel, outcome: Outcome) -> None:
+        pictures = self.config.pictures and self.method == self.config.methods[-1]
+        for node in (node for node, score in outcome.scores.items() if not score.noisy):
+            for held_out in self.ask(
+                ScoreHeldOut(model=model, pictures=pictures), "scoring", [node]
+            ).values():
+                outcome.test_accuracy = held_out.accuracy
+                outcome.details["held_out"] = held_out.model_dump(mode="json", exclude_none=True)
+                if shared := held_out.shared_images:
+                    self.note(f"Images ran short, so {shared:,} of them are held by more than one vehicle.")
+                return
+
+
+def aggregate(job: Job, updates: Mapping[str, Float32s]) -> Float32s:
+    """By the run's `aggregation` rule. With no updates, the result changes nothing."""
+    reducer = job.reducer()
+    for node in sorted(updates):
+        reducer.add(node, updates[node])
+    return reducer.result()
+
+
+def quantizer(model: TrainedModel, bits: float | None) -> Quantizer | None:
+    """The codec that packs this model, or an update of it, into so many bits a weight."""
+    if bits is None:
+        return None
+    return Quantizer(size=len(model.weights), parameter_count=model.parameter_count, bits=bits)
+
+
+def check_fit(node: str, reply: Fits) -> None:
+    if reply.fit.min() < 0 or reply.fit[..., 1].max() > 1:
+        raise FedlarkError("it reported an impossible loss or accuracy")
+
+
+def pooled_fits(job: Job, replies: Replies[Any]) -> list[Fit]:
+    """Of each model in the replies' `fit`, over all their training rows."""
+    pooled = job.pooled({node: reply.fit for node, reply in replies.items()})
+    return [Fit(*fit) for fit in pooled.reshape(-1, 2).tolist()]

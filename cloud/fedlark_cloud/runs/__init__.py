@@ -1,0 +1,1 @@
+"""A run's life: the queue, its execution, and its results."""

@@ -1,0 +1,141 @@
+"""From outcomes and accounts to a run's result."""
+
+import hashlib
+import platform
+from importlib.metadata import version
+from statistics import fmean
+from typing import Any
+
+from fedlark_cloud.rounds.cost import Tallies
+from fedlark_cloud.rounds.job import Outcome
+from fedlark_cloud.rounds.run import Run
+from fedlark_core.config.privacy import LEVELS
+from fedlark_core.errors import FedlarkError
+from fedlark_core.results import DataSummary, MethodResult, Result, Score
+
+_PACKAGES = ("fedlark", "torch", "numpy", "pandas", "scipy", "imbalanced-learn")
+_MODELLED = (
+    "Energy and time are modelled from the plan, the channel and the work done; they are not measured."
+)
+_UPLOADS_ONLY = (
+    'An epsilon for "uploads only" covers the updates or rows that its own method uploaded. It does not '
+    "cover the exact scores and statistics, the models that stay on the nodes, or other methods."
+)
+_COMPARED = "Methods are compared on"
+
+
+def empty_result(run: Run, skipped: dict[str, str]) -> Result:
+    roster = run.roster
+    digests = [f"{node}:{summary.digest}" for node, summary in run.summaries.items() if summary.digest]
+    digest = hashlib.sha256("\n".join(digests).encode()).hexdigest() if digests else None
+    notes = [_MODELLED, *roster.findings]
+    if run.config.unused:
+        notes.append(f"These settings have no effect on this run: {', '.join(run.config.unused)}.")
+    if roster.simulated:
+        notes.append("The data are simulated.")
+    if dropped := sum(summary.dropped_rows for summary in run.summaries.values()):
+        notes.append(f"{dropped:,} rows were dropped on reading; `fedlark data check` shows where.")
+    return Result(
+        run_id=run.record.id,
+        config=run.config,
+        data=DataSummary(
+            dataset=roster.dataset,
+            simulated=roster.simulated,
+            credit=roster.credit,
+            kind=roster.kind,
+            digest=digest,
+        ),
+        versions={"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}},
+        share="updates" if digests else "private",
+        nodes=run.summaries,
+        skipped=skipped,
+        methods={},
+        notes=tuple(notes),
+    )
+
+
+def with_method(result: Result, run: Run, name: str, tallies: Tallies, outcome: Outcome) -> Result:
+    added = _method_result(run, name, tallies, outcome)
+    methods = {**result.methods, name: added}
+    share = max(result.share, *(tally.level for tally in tallies.values()), "private", key=LEVELS.index)
+    notes = [note for note in result.notes if not note.startswith(_COMPARED)]
+    notes += [note for tally in tallies.values() for note in tally.notes]
+    if added.missed_deadline:
+        notes.append(f"{name} took {added.time_s:.4g} s and missed its deadline of {added.deadline_s:.4g} s.")
+    if added.epsilon is not None:
+        notes.append(
+            f"An epsilon is the most that any node spent, for one changed row, at delta {added.delta:g}."
+        )
+        if added.epsilon_covers == "uploads only":
+            notes.append(_UPLOADS_ONLY)
+        if run.record.simulated_dp:
+            notes.append("The epsilons are simulated: the noise came from the seed, so it protects nothing.")
+    if added.noisy_scores:
+        notes.append("Scores marked ~ carry the noise that keeps the test rows private.")
+    # Nodes differ more than methods do, so means over different nodes could rank the worst method first.
+    common = [node for node in result.nodes if all(node in method.nodes for method in methods.values())]
+    if not common:
+        notes.append(f"{_COMPARED} no node: none has a score from them all, so the means cannot be ranked.")
+    elif len(common) < len(result.nodes):
+        notes.append(
+            f"{_COMPARED} the {len(common):,} of {len(result.nodes):,} nodes that all of them scored."
+        )
+    methods = {
+        name: method.model_copy(update=_means([method.nodes[node] for node in common or method.nodes]))
+        for name, method in methods.items()
+    }
+    compared = None if len(common) == len(result.nodes) else tuple(common)
+    return result.model_copy(
+        update={
+            "methods": methods,
+            "compared_nodes": compared,
+            "share": share,
+            "notes": tuple(dict.fromkeys(notes)),
+        }
+    )
+
+
+def _means(scores: list[Score]) -> dict[str, Any]:
+    rows = [max(score.test_rows, 1) for score in scores]
+    balanced = [score.balanced_accuracy for score in scores if score.balanced_accuracy is not None]
+    losses = [score.log_loss for score in scores if score.log_loss is not None]
+    return {
+        "edge_accuracy": fmean(score.accuracy for score in scores),
+        "frame_accuracy": fmean([score.accuracy for score in scores], rows),
+        "balanced_accuracy": fmean(balanced) if balanced else None,
+        "log_loss": fmean(losses) if losses else None,
+    }
+
+
+def _method_result(run: Run, name: str, tallies: Tallies, outcome: Outcome) -> MethodResult:
+    config, epsilons, time_s = run.config, tallies.epsilons(), tallies.total("time_s")
+    dropped = {node: reason for tally in tallies.values() for node, reason in tally.dropped.items()}
+    if not outcome.scores:
+        cause = "".join(f", such as {node!r}: {reason}" for node, reason in list(dropped.items())[:1])
+        raise FedlarkError(f"no node could score {name}{cause}")
+    scores = {
+        node: score.model_copy(update={"epsilon": epsilons.get(node)})
+        for node, score in outcome.scores.items()
+    }
+    deadline_s = config.deadline_s or tallies.total("budget_s")
+    noisy = [score.noisy for score in scores.values()]
+    return MethodResult(
+        **_means(list(scores.values())),
+        nodes=scores,
+        noisy_scores=any(noisy),
+        epsilon=max(epsilons.values(), default=None),
+        epsilon_covers=("all sent" if all(noisy) else "uploads only") if epsilons else None,
+        delta=config.privacy.delta if epsilons else None,
+        energy_j=tallies.total("energy_j"),
+        time_s=time_s,
+        deadline_s=deadline_s,
+        missed_deadline=time_s > deadline_s * (1 + 1e-6),
+        rounds=tallies.total("rounds"),
+        uplink_bytes=tallies.total("uplink_bytes"),
+        other_bytes=tallies.total("other_bytes"),
+        train_loss=outcome.train_loss,
+        test_accuracy=outcome.test_accuracy,
+        dropped=dropped,
+        has_global_model=outcome.model is not None,
+        details=outcome.details,
+    )

@@ -1,0 +1,172 @@
+"""A result as tables of plain text, made once for the terminal, the report and the dashboard."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from fedlark_cloud.runs import comparison
+from fedlark_cloud.runs.wording import NONE, counted, number, percent, quantity, seconds
+from fedlark_core.results import HeldOut, MethodResult, Result
+
+ENERGY_REFERENCE = "bs-uav-dyni"
+"""The published proposal. Where it ran, other methods' energy is measured against it."""
+_MOST_REASONS = 12
+_MOST_NAMES = 6
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    caption: str = ""
+    text_columns: int = 1
+    """The first columns hold words and align left; the rest hold numbers."""
+
+
+def title(result: Result) -> str:
+    if result.data.kind == "images":
+        return "Image classification"
+    has_errors = any(node.error_rate is not None for node in result.nodes.values())
+    return "Frame-error prediction" if has_errors else "Classification"
+
+
+def result_tables(result: Result) -> list[Table]:
+    """The first two, of accuracy and of cost, start with a row for each method."""
+    made = _accuracy(result), _cost(result), _gains(result), _quarters(result)
+    return [table for table in made if table.rows]
+
+
+def held_out(method: MethodResult) -> HeldOut | None:
+    found = method.details.get("held_out")
+    return None if found is None else HeldOut.model_validate(found)
+
+
+def headline(result: Result) -> str:
+    data = result.data
+    name = "the edges' own data" if data.dataset == "own" else data.dataset
+    label = " (simulated)" if data.simulated and name != "simulated" else ""
+    rows = sum(node.train_rows + node.validation_rows + node.test_rows for node in result.nodes.values())
+    return (
+        f"Data: {name}{label}, {counted(len(result.nodes), 'node')}, {counted(rows, 'row')}. "
+        f"Seed {result.config.seed}. Sharing level: {result.share}."
+    )
+
+
+def _filled(name: str, rows: list[dict[str, str]], caption: str) -> Table:
+    """With only the columns that hold something."""
+    headers = [
+        header for header in (rows[0] if rows else ()) if any(row.get(header, NONE) != NONE for row in rows)
+    ]
+    return Table(name, headers, [[row.get(header, NONE) for header in headers] for row in rows], caption)
+
+
+def _accuracy(result: Result) -> Table:
+    gains = comparison.gains_points(result)
+    rows = [
+        {
+            "method": name,
+            "edge %": "~" * method.noisy_scores + percent(method.edge_accuracy),
+            "frame %": "~" * method.noisy_scores + percent(method.frame_accuracy),
+            "balanced %": percent(method.balanced_accuracy),
+            "log loss": number(method.log_loss),
+            "held-out %": percent(method.test_accuracy),
+            "training loss": number(method.train_loss, 4),
+            "gain": f"{fmean(gains[name].values()):+.1f}" if gains.get(name) else NONE,
+            "worse off": f"{comparison.harmed(gains[name]):,}" if gains.get(name) else NONE,
+        }
+        for name, method in result.methods.items()
+    ]
+    for name, values in comparison.baselines(result).items() if rows else ():
+        weights = [max(result.nodes[node].test_rows, 1) for node in values]
+        edge, frame = fmean(values.values()), fmean(values.values(), weights)
+        rows.append({"method": name, "edge %": percent(edge), "frame %": percent(frame)})
+    caption = (
+        "On each node's test rows. Edge accuracy is the mean over nodes, frame accuracy is over all rows."
+    )
+    if score := next(filter(None, map(held_out, result.methods.values())), None):
+        caption += f" Held-out: the {score.images:,} rows that no node holds."
+    if gains:
+        caption += (
+            " Gain is in points over local; a node is worse off if it is more than "
+            f"{comparison.HARM_POINTS} points below its local model."
+        )
+    return _filled("Accuracy", rows, caption)
+
+
+def _gains(result: Result) -> Table:
+    rows = [
+        [name, *(f"{count:,}" for count in comparison.gain_counts(gains))]
+        for name, gains in comparison.gains_points(result).items()
+    ]
+    return Table("Nodes by accuracy difference to local, in points", ["method", *comparison.GAIN_BINS], rows)
+
+
+def _quarters(result: Result) -> Table:
+    groups = comparison.quarters(result)
+    rows = [
+        [name, *(percent(comparison.mean_over(values, nodes)) for nodes in groups.values())]
+        for name, values in (comparison.by_method(result) | comparison.baselines(result)).items()
+    ]
+    counts = ["nodes", *(f"{len(nodes):,}" for nodes in groups.values())]
+    return Table(
+        "Edge accuracy by node error rate, in %", ["method", *groups], [*rows, counts] if groups else []
+    )
+
+
+def _cost(result: Result) -> Table:
+    reference = result.methods.get(ENERGY_REFERENCE)
+    rows = [
+        {
+            "method": name,
+            "rounds": f"{method.rounds:,}",
+            "sent": quantity(method.uplink_bytes, "B"),
+            "energy": quantity(method.energy_j, "J"),
+            "saving": f"{reference.energy_j / method.energy_j:.3g}x"
+            if reference and method.energy_j
+            else NONE,
+            "time": seconds(method.time_s) + (" (late)" if method.missed_deadline else ""),
+            "deadline": seconds(method.deadline_s),
+            "epsilon": NONE if method.epsilon is None else f"{method.epsilon:.2f} ({method.epsilon_covers})",
+        }
+        for name, method in result.methods.items()
+    ]
+    caption = "Totals over all nodes. Energy and time are modelled."
+    if reference:
+        caption += f" The saving is {ENERGY_REFERENCE}'s energy over the method's."
+    if len({round(method.deadline_s, 6) for method in result.methods.values()}) > 1:
+        caption += " With deadline_s unset, heavier methods get more time; set it to compare energies."
+    return _filled("Cost", rows, caption)
+
+
+def absences(result: Result) -> list[Table]:
+    """Refused methods and absent nodes, if there are any."""
+    tables = []
+    if result.refused:
+        tables.append(
+            Table("Refused methods", ["method", "why"], list(result.refused.items()), text_columns=2)
+        )
+    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for node, reason in result.skipped.items():
+        groups["the run", reason].append(node)
+    for name, method in result.methods.items():
+        for node, reason in method.dropped.items():
+            groups[name, reason].append(node)
+    if groups:
+        largest = sorted(groups.items(), key=lambda group: -len(group[1]))[:_MOST_REASONS]
+        rows = [[scope, _some(nodes), reason] for (scope, reason), nodes in largest]
+        caption = "A node left out of a method missed at least one of its steps."
+        if len(groups) > len(rows):
+            caption += f" These are {len(rows)} of {len(groups):,} reasons; result.json has them all."
+        tables.append(Table("Nodes left out", ["of", "nodes", "why"], rows, caption, text_columns=3))
+    return tables
+
+
+def notes(result: Result) -> list[str]:
+    return [*result.notes, *([result.data.credit] if result.data.credit else [])]
+
+
+def _some(nodes: list[str]) -> str:
+    shown = ", ".join(sorted(nodes)[:_MOST_NAMES])
+    return shown if len(nodes) <= _MOST_NAMES else f"{shown} and {len(nodes) - _MOST_NAMES:,} more"

@@ -1,0 +1,1 @@
+"""Where runs are kept: SQLite or Redis behind one seam."""

@@ -1,0 +1,1 @@
+"""Models, objectives, the encoding of rows, the trainer, and export."""

@@ -1,0 +1,96 @@
+"""The objective seam: the loss and the metrics for one kind of target. Importing it needs no torch."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedlark_core.arrays import Float32s, Floats
+from fedlark_core.errors import FedlarkError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Targets = NDArray[Any]
+"""What the rows should give, with the rows along the first axis."""
+_LEAST_PROBABILITY = 1e-7
+
+
+class Fit(NamedTuple):
+    """How well one model fits some rows."""
+
+    loss: float
+    accuracy: float
+
+
+@dataclass(frozen=True)
+class Objective(ABC):
+    """Nodes whose objectives are equal can train as one stack. `outputs` are (rows, model outputs)."""
+
+    @abstractmethod
+    def targets(self, y: Targets, outputs: int) -> Float32s:
+        """(outputs, rows): what `gradient` is given for these rows."""
+
+    @abstractmethod
+    def gradient(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
+        """Of each row's loss in its own outputs. Here both tensors end in (outputs, rows)."""
+
+    @abstractmethod
+    def row_losses(self, outputs: Float32s, y: Targets) -> Float32s: ...
+
+    @abstractmethod
+    def fit(self, outputs: Float32s, y: Targets) -> Fit:
+        """What training is steered by."""
+
+    @abstractmethod
+    def metrics(self, outputs: Float32s, y: Targets) -> dict[str, float]:
+        """What a score reports, by the names of its fields."""
+
+
+@dataclass(frozen=True)
+class CrossEntropy(Objective):
+    """For class numbers. In `metrics`, -1 is a class that the model does not know."""
+
+    def targets(self, y: Targets, outputs: int) -> Float32s:
+        if len(y) and not 0 <= y.min() <= y.max() < outputs:
+            raise FedlarkError(f"a training label is not one of the model's {outputs} classes")
+        return np.asarray(y == np.arange(outputs)[:, None], np.float32)
+
+    def gradient(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
+        return outputs.softmax(-2) - targets
+
+    def row_losses(self, outputs: Float32s, y: Targets) -> Float32s:
+        import torch
+
+        by_class = torch.from_numpy(np.ascontiguousarray(outputs.T))
+        losses: Float32s = -by_class.log_softmax(0).numpy()[y, np.arange(len(y))]
+        return losses
+
+    def fit(self, outputs: Float32s, y: Targets) -> Fit:
+        """The loss is not clipped, or a wildly overconfident model could pass for a good one."""
+        return Fit(float(self.row_losses(outputs, y).mean()), float((outputs.argmax(1) == y).mean()))
+
+    def metrics(self, outputs: Float32s, y: Targets) -> dict[str, float]:
+        probabilities = softmax(outputs)
+        correct = probabilities.argmax(axis=1) == y
+        of_truth = np.where(y >= 0, probabilities[np.arange(len(y)), y], 0)
+        present = np.bincount(y + 1)
+        recalls = np.bincount(y + 1, weights=correct)[present > 0] / present[present > 0]
+        return {
+            "accuracy": float(correct.mean()),
+            "balanced_accuracy": float(recalls.mean()),
+            "log_loss": float(-np.log(np.maximum(of_truth, _LEAST_PROBABILITY)).mean()),
+        }
+
+
+CLASSIFICATION = CrossEntropy()
+
+
+def softmax(logits: Float32s) -> Floats:
+    if not np.isfinite(logits).all():
+        raise FedlarkError("the model has diverged (its outputs are not finite): lower the learning rate")
+    shifted: Floats = np.exp(logits - logits.max(axis=1, keepdims=True), dtype=np.float64)
+    shifted /= shifted.sum(axis=1, keepdims=True)
+    return shifted

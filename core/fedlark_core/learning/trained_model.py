@@ -1,0 +1,102 @@
+"""A model with all that it needs to read rows, and its stored form."""
+
+import json
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedlark_core.arrays import Float32s
+from fedlark_core.config.model import ModelSpec, Recipe
+from fedlark_core.config.section import Section
+from fedlark_core.errors import FedlarkError
+from fedlark_core.learning.encoding import Encoding
+from fedlark_core.learning.objectives import CLASSIFICATION, Fit, Objective, Targets
+from fedlark_core.learning.training.inputs import Trained, Training
+from fedlark_core.tensors import load_tensors, save_tensors
+
+if TYPE_CHECKING:
+    from fedlark_core.learning.models.architecture import Architecture
+
+FORMAT = 2
+"""Format 1 is the same, less some optional keys of the encoding."""
+
+
+class Blueprint(Section):
+    """A model less its weights."""
+
+    spec: ModelSpec
+    encoding: Encoding
+
+    @property
+    def architecture(self) -> "Architecture":
+        from fedlark_core.learning.models.architecture import architecture  # imports torch
+
+        return architecture(self.spec, self.encoding.inputs, len(self.encoding.classes))
+
+    @property
+    def objective(self) -> Objective:
+        return CLASSIFICATION
+
+    @cached_property
+    def text(self) -> str:
+        return self.model_dump_json()
+
+    def train(self, recipe: Recipe, training: Training, device: str = "cpu", threads: int = 1) -> Trained:
+        """One training, where there is no node to stack it with. It uses at most `threads` of torch's."""
+        import torch
+
+        from fedlark_core.learning.training.trainer import train
+
+        threads = min(threads, torch.get_num_threads())
+        return train(self.architecture, recipe, [training], device, threads, self.objective)[0]
+
+    def initial(self, seed: int) -> "TrainedModel":
+        weights = self.architecture.initial(seed)
+        starts_at_zero = self.spec.name == "softmax" and self.spec.zero_start
+        return TrainedModel(self, np.zeros_like(weights) if starts_at_zero else weights)
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    blueprint: Blueprint
+    weights: Float32s
+
+    def with_weights(self, weights: Float32s) -> "TrainedModel":
+        return replace(self, weights=weights)
+
+    @property
+    def encoding(self) -> Encoding:
+        return self.blueprint.encoding
+
+    @property
+    def parameter_count(self) -> int:
+        """The weights are these trainable parameters, then any buffers, such as BatchNorm's statistics."""
+        return self.blueprint.architecture.parameter_count
+
+    def outputs(self, x: Float32s, device: str = "cpu") -> Float32s:
+        """For encoded rows, in evaluation mode."""
+        return self.blueprint.architecture.logits(self.weights, x, device)
+
+    def fit(self, x: Float32s, y: Targets, device: str = "cpu") -> Fit:
+        return self.blueprint.objective.fit(self.outputs(x, device), y)
+
+    def to_bytes(self) -> bytes:
+        """A safetensors file: the flat `weights`, and a JSON `description` as bytes."""
+        description = json.dumps({"format": FORMAT, **self.blueprint.model_dump(mode="json")})
+        return save_tensors(
+            {"weights": self.weights, "description": np.frombuffer(description.encode(), np.uint8)}
+        )
+
+    @classmethod
+    def from_bytes(cls, blob: bytes) -> "TrainedModel":
+        tensors = load_tensors(blob)
+        if tensors.keys() != {"weights", "description"}:
+            raise FedlarkError("this safetensors file is not a fedlark model")
+        description = json.loads(tensors["description"].tobytes())
+        if (found := description.pop("format")) not in range(1, FORMAT + 1):
+            raise FedlarkError(
+                f"the model has format {found} and this fedlark reads {FORMAT}: upgrade fedlark"
+            )
+        return cls(Blueprint.model_validate(description), tensors["weights"])

@@ -1,0 +1,140 @@
+"""The training loop: plain or DP-SGD, for a group of nodes that step together."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedlark_core.arrays import Float32s
+from fedlark_core.config.model import Recipe
+from fedlark_core.learning.models.architecture import Architecture
+from fedlark_core.learning.objectives import Objective
+from fedlark_core.learning.training.batches import Feed, Sampler
+from fedlark_core.learning.training.descent import Descent
+from fedlark_core.learning.training.early_stopping import EarlyStopping
+from fedlark_core.learning.training.inputs import Moments, Trained
+from fedlark_core.learning.training.mlp_stack import MlpStack, dropout_of
+from fedlark_core.learning.training.module_stack import ModuleStack
+from fedlark_core.learning.training.stack import Stack
+
+
+class _Node:
+    """One training's progress."""
+
+    def __init__(self, sampler: Sampler, patience: int | None) -> None:
+        self.sampler, self.training = sampler, sampler.training
+        self.stopping = EarlyStopping(patience)
+        validation = self.training.validation
+        self.validation = validation if validation is not None and len(validation[1]) else None
+
+    def next_pause(self, step: int) -> int:
+        """The next step after which this node is validated or finished."""
+        if self.validation is None:
+            return self.training.steps
+        return min(self.training.steps, (step // self.sampler.epoch_steps + 1) * self.sampler.epoch_steps)
+
+
+class Group:
+    """Trainings of one kind. A node leaves the stack when it is finished, so it costs the others nothing."""
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        recipe: Recipe,
+        objective: Objective,
+        samplers: Sequence[Sampler],
+        chunk_steps: int,
+        device: str,
+    ) -> None:
+        self._architecture, self._device = architecture, device
+        self._nodes = [_Node(sampler, recipe.patience) for sampler in samplers]
+        first, mlp = samplers[0].training, architecture.mlp
+        self._objective = objective
+        dropout = dropout_of(mlp) if mlp else None
+        self._feed = Feed(samplers, self._objective, architecture.classes, dropout, chunk_steps, device)
+        self._stack: Stack = (
+            MlpStack(mlp, self._by_node([node.training.weights for node in self._nodes]))
+            if mlp
+            else ModuleStack(architecture, first.weights, first.seed, device)
+        )
+        self._descent = self._start_descent(recipe)
+
+    def run(self) -> list[Trained]:
+        everyone, results, step = self._nodes, {}, 0
+        while True:
+            pauses = [node.next_pause(step) for node in self._nodes]
+            self._take_steps(step, step := min(pauses))
+            for place, node in enumerate(self._nodes):
+                if pauses[place] == step and (result := self._review(place, step)):
+                    results[node] = result
+            staying = [place for place, node in enumerate(self._nodes) if node not in results]
+            if not staying:
+                return [results[node] for node in everyone]
+            if len(staying) < len(self._nodes):
+                self._keep(staying)
+
+    def _take_steps(self, start: int, end: int) -> None:
+        stack = self._stack
+        private = [
+            (node.training.privacy, node.sampler.batch_rows) for node in self._nodes if node.training.privacy
+        ]
+        bounds = [privacy.clip / batch_rows for privacy, batch_rows in private]
+        limits = stack.weights.new_tensor(bounds).view(-1, 1, 1) if private else None
+        for step in range(start, end):
+            stack.backpropagate(self._feed.batch(step), self._objective, limits)
+            if private:
+                noise = [
+                    privacy.stream.normal32(self._architecture.parameter_count)
+                    * float(privacy.noise_multiplier * bound)
+                    for (privacy, _), bound in zip(private, bounds, strict=True)
+                ]
+                stack.gradient.add_(stack.pack(self._by_node(noise)))
+            self._descent.step(stack.weights, stack.gradient)
+
+    def _review(self, place: int, step: int) -> Trained | None:
+        """Validate a node, and give its result if it is finished."""
+        node, weights = self._nodes[place], self._stack.vector(place)
+        if node.validation is not None:
+            x, y = node.validation
+            outputs = self._architecture.logits(weights, x, self._device)
+            node.stopping.observe(weights, self._objective.fit(outputs, y))
+        if step < node.training.steps and not node.stopping.exhausted:
+            return None
+        best = weights if node.stopping.best is None else node.stopping.best
+        moments = self._moments(place) if node.training.moments else None
+        return Trained(best, step, node.sampler.rows_processed(step), moments)
+
+    def _keep(self, places: list[int]) -> None:
+        old, mlp = self._stack, self._architecture.mlp
+        assert mlp is not None, "only MLPs share a group"
+        self._nodes = [self._nodes[place] for place in places]
+        self._feed.keep(places)
+        self._stack = MlpStack(mlp, old.unpack(old.weights)[places])
+        for name, tensor in self._descent.tensors.items():
+            self._descent.tensors[name] = self._stack.pack(old.unpack(tensor)[places])
+
+    def _start_descent(self, recipe: Recipe) -> Descent:
+        descent, pack, trainings = Descent(recipe), self._stack.pack, [node.training for node in self._nodes]
+        if corrections := [training.correction for training in trainings if training.correction is not None]:
+            descent.tensors["offset"] = pack(self._by_node(corrections))
+        if recipe.proximal:  # mu (w - start) is weight decay, plus a constant
+            descent.tensors["offset"] = (
+                descent.tensors.get("offset", 0) - recipe.proximal * self._stack.weights
+            )
+        if resumed := [training.moments for training in trainings if training.moments]:
+            descent.steps = resumed[0].steps
+            descent.tensors["first"] = pack(self._by_node([moments.first for moments in resumed]))
+            descent.tensors["second"] = pack(self._by_node([moments.second for moments in resumed]))
+        return descent
+
+    def _moments(self, place: int) -> Moments:
+        first, second = (
+            self._stack.unpack(self._descent.tensors[name])[place].cpu().numpy()
+            for name in ("first", "second")
+        )
+        return Moments(first, second, self._descent.steps)
+
+    def _by_node(self, vectors: Sequence[Float32s]) -> Tensor:
+        parameters = [vector[: self._architecture.parameter_count] for vector in vectors]
+        return torch.from_numpy(np.array(parameters, np.float32)).to(self._device)

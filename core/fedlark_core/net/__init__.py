@@ -1,1 +1,0 @@
-"""What both ends of a gRPC link share: credentials, channels and the wire form of messages."""

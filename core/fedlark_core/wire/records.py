@@ -1,0 +1,88 @@
+"""Typed values with arrays in them, as a JSON document beside named tensors."""
+
+import json
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+from pydantic_core import to_json
+
+from fedlark_core.arrays import Tensors
+from fedlark_core.learning.trained_model import Blueprint, TrainedModel
+from fedlark_core.tensors import load_tensors, save_tensors
+
+M = TypeVar("M", bound=BaseModel)
+_DOCUMENT = "__document__"
+_BLUEPRINT = "__blueprint__"
+_blueprint = lru_cache(maxsize=8)(Blueprint.model_validate_json)
+
+
+class Record(BaseModel):
+    """A pydantic model whose fields may also be arrays, models or other records."""
+
+    model_config = ConfigDict(
+        arbitrary_types_allowed=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+
+class State(Record, allow_inf_nan=True, ser_json_inf_nan="constants"):
+    """All that a method changes from round to round."""
+
+
+def split(record: BaseModel) -> tuple[str, Tensors]:
+    """Defaults are left out, so a field that a later version adds costs nothing until it is used."""
+    tensors: Tensors = {}
+    document = _document(record, "", tensors)
+    return to_json(document).decode() if document else "", tensors
+
+
+def join(kind: type[M], text: str, tensors: Tensors) -> M:
+    """Raises ValueError if they do not make such a record."""
+    document = json.loads(text or "{}")
+    try:
+        for path, array in tensors.items():
+            *parents, name = path.split(".")
+            place = document
+            for parent in parents:
+                place = place[parent]
+            model = place.get(name)
+            place[name] = TrainedModel(_blueprint(model[_BLUEPRINT]), array) if model else array
+    except (AttributeError, KeyError, TypeError):
+        raise ValueError(f"the tensor {path[:60]!r} has no place") from None
+    return kind.model_validate(document)
+
+
+def size_bytes(record: BaseModel) -> int:
+    """As a reply."""
+    text, tensors = split(record)
+    return len(text.encode()) + len(save_tensors(tensors))
+
+
+def pack(record: BaseModel) -> bytes:
+    text, tensors = split(record)
+    return save_tensors({**tensors, _DOCUMENT: np.frombuffer(text.encode(), np.uint8)})
+
+
+def unpack(kind: type[M], blob: bytes) -> M:
+    tensors = load_tensors(blob)
+    return join(kind, tensors.pop(_DOCUMENT).tobytes().decode(), tensors)
+
+
+def _document(record: BaseModel, prefix: str, tensors: Tensors) -> dict[str, Any]:
+    document: dict[str, Any] = {}
+    plain = set()
+    for name, value in vars(record).items():
+        if isinstance(value, np.ndarray):
+            tensors[prefix + name] = value
+        elif isinstance(value, TrainedModel):
+            tensors[prefix + name], document[name] = value.weights, {_BLUEPRINT: value.blueprint.text}
+        elif isinstance(value, Record):
+            document[name] = _document(value, f"{prefix}{name}.", tensors)
+        else:
+            plain.add(name)
+    return document | (record.model_dump(mode="json", include=plain, exclude_defaults=True) if plain else {})

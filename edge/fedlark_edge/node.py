@@ -1,0 +1,163 @@
+"""What a task's node side is given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from fedlark_core.arrays import Float32s, Tensors
+from fedlark_core.config.model import Recipe
+from fedlark_core.errors import RefusedError, SkipError
+from fedlark_core.learning.encoding import Encoding
+from fedlark_core.learning.objectives import Objective, Targets
+from fedlark_core.learning.trained_model import TrainedModel
+from fedlark_core.learning.training.inputs import DpSgd, Trained, Training
+from fedlark_core.results import Score
+from fedlark_core.seeds import seed_for
+from fedlark_core.wire.messages import Order
+from fedlark_edge.data.datasets import Dataset, NodeRows
+from fedlark_edge.memory import Memory
+from fedlark_edge.options import EdgeOptions
+from fedlark_edge.serving.kept import model_key
+from fedlark_edge.stacking import together
+from fedlark_edge.state import NodeState
+
+
+class Examples(NamedTuple):
+    """Rows as a model's inputs and targets."""
+
+    x: Float32s
+    y: Targets
+
+
+@dataclass
+class Holding:
+    """What the agent keeps in memory for a node between tasks."""
+
+    rows: NodeRows
+    encoding: Encoding | None = None
+    examples: tuple[Examples, Examples] | None = None
+
+
+@dataclass
+class Node:
+    """One node, while it works on one task. The rows that it processes are counted, and charged."""
+
+    id: str
+    steps: int
+    """The plan's local steps; 0 outside a planned round."""
+    run_seed: int
+    order: Order
+    options: EdgeOptions
+    dataset: Dataset
+    store: NodeState
+    hold: Callable[[NodeState], Holding]
+    rows_processed: int = 0
+    """Add to it for passes over the rows that `train` and `gradient` did not make."""
+    epsilon: float | None = None
+    memory: Memory | None = None
+
+    @property
+    def rows(self) -> NodeRows:
+        """The training, validation and test rows, before any encoding."""
+        return self.hold(self.store).rows
+
+    @property
+    def state(self) -> Tensors:
+        """Arrays by name that last from task to task within the method, on whichever agent has the node."""
+        self.memory = self.memory or Memory(self.store, self.order)
+        return self.memory.arrays
+
+    @cached_property
+    def is_private(self) -> bool:
+        """True if even statistics and scores may leave only as DP releases."""
+        return self.options.share == "private"
+
+    def seed(self, purpose: str = "") -> int:
+        """For this node and round. It is the same in every method, so that they meet the same luck."""
+        return seed_for(self.run_seed, self.order.round, self.id, purpose)
+
+    def examples(self, encoding: Encoding) -> tuple[Examples, Examples]:
+        """The training and validation rows, less those of an unknown class. Do not write to the arrays."""
+        holding = self.hold(self.store)
+        if holding.examples is None or (
+            holding.encoding is not encoding and not encoding.equals(holding.encoding)
+        ):
+            parts = []
+            for rows in (holding.rows.train, holding.rows.validation):
+                x, y = encoding.features(rows), encoding.labels(rows)
+                parts.append(Examples(x, y) if (y >= 0).all() else Examples(x[y >= 0], y[y >= 0]))
+            holding.examples = parts[0], parts[1]
+        holding.encoding = encoding
+        return holding.examples
+
+    async def train(
+        self,
+        model: TrainedModel,
+        recipe: Recipe,
+        examples: Examples | None = None,
+        *,
+        steps: int | None = None,
+        validation: Examples | None = None,
+        correction: Float32s | None = None,
+        objective: Objective | None = None,
+        privacy: DpSgd | None = None,
+        purpose: str = "",
+    ) -> TrainedModel:
+        """By default for the planned steps on the training rows, stacked with the agent's other nodes.
+
+        With `validation`, the weights of its lowest loss are kept. `correction` is added to each gradient.
+        Trainings of one round need distinct `purpose`s to draw distinct batches.
+        """
+        x, y = examples or self.examples(model.encoding)[0]
+        if not len(y) and not privacy:
+            raise SkipError("none of its training rows has a known class")
+        steps = self.steps if steps is None else steps
+        training = Training(model.weights, x, y, steps, self.seed(purpose), validation, correction, privacy)
+        blueprint, options = model.blueprint, self.options
+        shared = (
+            blueprint.architecture,
+            recipe,
+            options.device,
+            options.threads,
+            objective or blueprint.objective,
+        )
+        trained = await together(_train_stacked, shared, training)
+        self.rows_processed += trained.rows
+        return model.with_weights(trained.weights)
+
+    def gradient(self, model: TrainedModel) -> Float32s:
+        """Of the mean loss on the training rows."""
+        from fedlark_core.learning.training.trainer import gradient  # imports torch
+
+        x, y = self.examples(model.encoding)[0]
+        self.rows_processed += len(y)
+        return gradient(model.blueprint.architecture, model.weights, x, y, model.blueprint.objective)
+
+    def score(self, model: TrainedModel) -> Score:
+        """Exactly, on the test rows."""
+        if self.is_private:
+            raise RefusedError("an exact score needs sharing level 'updates', and the edge allows 'private'")
+        test, encoding = self.rows.test, model.encoding
+        metrics = model.blueprint.objective.metrics(
+            model.outputs(encoding.features(test)), encoding.labels(test)
+        )
+        return Score.model_validate({"test_rows": len(test), **metrics})
+
+    def keep(self, model: TrainedModel) -> None:
+        """Makes it the node's own model for this method, to serve and export. It never leaves the edge."""
+        self.store.put(model_key(self.order.run_id, self.order.method), model.to_bytes())
+
+    def kept(self, method: str) -> TrainedModel:
+        """The node's own model for a method of this run."""
+        blob = self.store.get(model_key(self.order.run_id, method))
+        if blob is None:
+            raise SkipError(f"it has no {method} model")
+        return TrainedModel.from_bytes(blob)
+
+
+def _train_stacked(shared: Any, trainings: list[Training]) -> list[Trained]:
+    from fedlark_core.learning.training.trainer import train  # imports torch
+
+    architecture, recipe, *rest = shared
+    return train(architecture, recipe, trainings, *rest)

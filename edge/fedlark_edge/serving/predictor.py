@@ -1,0 +1,186 @@
+"""Predictions for new rows, which are read exactly as the training rows were."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, overload
+
+import numpy as np
+import pandas as pd
+
+from fedlark_core import gaps
+from fedlark_core.arrays import Float32s, Floats
+from fedlark_core.config.data import DataConfig, category_name, fold
+from fedlark_core.errors import FedlarkError
+from fedlark_core.learning.encoding import Encoding
+from fedlark_core.learning.objectives import softmax
+from fedlark_core.learning.trained_model import TrainedModel
+from fedlark_core.rows import BINARY_CLASSES, Rows
+from fedlark_core.units import FRACTION, UNITS, factor
+from fedlark_edge.data import cells, files, tables
+from fedlark_edge.serving.network import forward_pass
+
+Row = Mapping[str, Any]
+Table = pd.DataFrame | Path | str
+_BLOCK_ROWS = 2048
+_TRUSTED_DEVIATIONS = 1.5  # Evenly spread values reach 1.73.
+
+
+def _trained_range(encoding: Encoding, column: str) -> tuple[float, float]:
+    """The lowest and highest training value; for a model that does not record them, a cautious estimate."""
+    if column in encoding.ranges:
+        return encoding.ranges[column]
+    if len(seen := encoding.landmarks.get(column, ())) > 1:
+        return min(seen), max(seen)
+    centre, width, shift, spread = encoding.numeric[column]
+    if shift == 0 and width == max(abs(centre), 1):  # The scale of a column that was never seen to move.
+        return centre, centre
+    ends = shift + _TRUSTED_DEVIATIONS * spread * np.array([-1, 1])
+    low, high = centre + width * (np.sinh(ends) if encoding.scaling == "robust" else ends)
+    return float(low), float(high)
+
+
+def _unit_in_name(column: str) -> str | None:
+    """As in `bandwidth_mhz` or `RSRP (dBm)`."""
+    unit = re.split(r"[_ (\[]", column.rstrip(")]"))[1:][-1:]
+    return unit[0] if unit and unit[0] in UNITS else None
+
+
+class Predictor:
+    """A trained model with its preprocessing. A row is a dict by column; a table is a DataFrame or a file.
+
+    Case, column order and extra columns do not matter. None or NaN is a missing cell. A number is in the
+    model's unit, unless it names another: `5000 kHz`.
+    """
+
+    def __init__(self, model: TrainedModel) -> None:
+        if not np.isfinite(model.weights).all():
+            raise FedlarkError("the model's weights are not all finite")
+        self.model = model
+        self._encoding = encoding = model.blueprint.encoding
+        self._logits = forward_pass(model)
+        self._codes = {
+            column: {name: code for code, name in enumerate(names) if name not in gaps.TEXTS}
+            for column, names in encoding.categories.items()
+        }
+        self.columns: tuple[str, ...] = encoding.columns
+        self.classes: tuple[str, ...] = encoding.classes
+        self.predicts_errors = sorted(self.classes) == list(BINARY_CLASSES)
+        """False if the label had other classes than error and success."""
+
+    def probabilities(self, rows: Row | Table) -> Floats:
+        """Of each of `classes`: shape (classes,) for a row, and (rows, classes) for a table."""
+        if isinstance(rows, pd.Series):
+            rows = rows.to_dict()
+        if isinstance(rows, Mapping):
+            return np.asarray(self._of_table(self._row_table(rows))[0])
+        return self.frame_probabilities(self.read(rows))
+
+    @overload
+    def predict(self, rows: Row) -> float: ...
+    @overload
+    def predict(self, rows: Table) -> Floats: ...
+    def predict(self, rows: Row | Table) -> float | Floats:
+        """The probability of an error, for a row or for each row of a table."""
+        error = self._error_class()
+        found = self.probabilities(rows)
+        return float(found[error]) if found.ndim == 1 else found[:, error]
+
+    def highest_mcs(
+        self, row: Row, candidates: Iterable[int], target: float, column: str = "mcs"
+    ) -> int | None:
+        """The highest of `candidates` whose predicted error for this row is under `target`, or None.
+
+        A candidate outside what the model was trained on is never picked.
+        """
+        column, candidates = fold(column), sorted(candidates)
+        if column not in self.columns:
+            raise FedlarkError(
+                f"the model has no column {column!r}, only {', '.join(map(repr, self.columns))}: "
+                "name the MCS with column="
+            )
+        if not 0 < target <= 1:
+            raise FedlarkError(f"the target is a probability above 0 and at most 1, not {target}")
+        if column in self._codes:
+            candidates = [mcs for mcs in candidates if self._cell(column, mcs) >= 0]
+        else:
+            low, high = map(round, _trained_range(self._encoding, column))
+            candidates = [mcs for mcs in candidates if low <= mcs <= high and not gaps.is_gap(mcs, column)]
+        table = self._row_table({**row, column: None}).repeat(len(candidates), axis=0)
+        table[:, self.columns.index(column)] = [self._cell(column, mcs) for mcs in candidates]
+        errors = self._of_table(table)[:, self._error_class()]
+        return max(
+            (mcs for mcs, error in zip(candidates, errors, strict=True) if error < target), default=None
+        )
+
+    def frame_probabilities(self, frame: pd.DataFrame) -> Floats:
+        """As `probabilities`, for a frame that `read` gave."""
+        columns = tuple(name for name in self.columns if name in frame or name not in self._encoding.optional)
+        for column in columns:
+            cells.require(frame, column, "feature")
+        values, categories = tables.feature_values(frame, columns, list(self._codes))
+        for column, unit in cells.units_of(frame).items():
+            if column in columns and column not in self._codes and (size := self._factor(column, unit)) != 1:
+                if column in frame.attrs.get("partly_bare", ()):
+                    raise FedlarkError(
+                        f"{cells.source_of(frame)}: some cells of column {column!r} are in {unit}, which is "
+                        "not the model's unit, and others have none: write it in all"
+                    )
+                values[:, columns.index(column)] *= np.float64(size)
+        table = self._encoding.table(Rows(values, columns, np.zeros(len(frame), np.int64), (), categories))
+        blocks = np.split(table, range(_BLOCK_ROWS, len(table), _BLOCK_ROWS))
+        return np.concatenate([self._of_table(block) for block in blocks])
+
+    def _of_table(self, table: Float32s) -> Floats:
+        return softmax(self._logits(self._encoding.encode(table)))
+
+    def _error_class(self) -> int:
+        if not self.predicts_errors:
+            raise FedlarkError(
+                f"the model's classes are {', '.join(map(repr, self.classes[:10]))}: ask for probabilities, "
+                "or train with data.error_value naming the one that is an error"
+            )
+        return self.classes.index(BINARY_CLASSES[1])
+
+    def read(self, table: Table, decimal: Literal[".", ","] | None = None) -> pd.DataFrame:
+        """A table as training would read it."""
+        if isinstance(table, pd.DataFrame):
+            return cells.tidy(table, "the table", decimal, self._codes)
+        if isinstance(table, str | Path):
+            return files.read_frame(Path(table), DataConfig(decimal=decimal), self._codes)
+        raise FedlarkError(f"rows are a dict, a DataFrame or a file, not a {type(table).__name__}")
+
+    def _row_table(self, row: Row) -> Float32s:
+        try:
+            found = [row[column] for column in self.columns]
+        except KeyError:
+            row = dict.fromkeys(self._encoding.optional) | {fold(str(key)): cell for key, cell in row.items()}
+            if absent := [column for column in self.columns if column not in row]:
+                raise FedlarkError(
+                    f"the row lacks the column {absent[0]!r}: give None if it is missing"
+                ) from None
+            found = [row[column] for column in self.columns]
+        return np.array([list(map(self._cell, self.columns, found))], dtype=np.float32)
+
+    def _cell(self, column: str, cell: Any) -> float:
+        if column in self._codes:
+            return self._codes[column].get(category_name(cells.plain(cell)), -1) if cell is not None else -1
+        number, unit = (cell, "") if isinstance(cell, float | int) else cells.number(cell, column)
+        if gaps.is_gap(number, column):
+            return math.nan
+        return number * self._factor(column, unit) if unit else number
+
+    def _factor(self, column: str, unit: str) -> float:
+        """From `unit` to the one that the training cells or the column's name state."""
+        wanted = self._encoding.units.get(column) or _unit_in_name(column)
+        if unit == FRACTION and not (self._encoding.units or self._encoding.ranges):
+            return 1  # A model that records neither may have been trained on such cells, whatever the name.
+        if wanted is None and unit != FRACTION:
+            raise FedlarkError(
+                f"the column {column!r} is in {unit}, but the model knows no unit for it: give bare numbers, "
+                "on the scale of the training rows"
+            )
+        if (size := factor(unit, wanted or unit)) is None:
+            raise FedlarkError(f"the column {column!r} is in {unit}, and the model needs {wanted}")
+        return size

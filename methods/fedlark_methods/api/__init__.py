@@ -1,0 +1,42 @@
+"""All that a method may use. `fedlark` has the same names, for a user's own."""
+
+from fedlark_cloud.rounds.exchange import Replies
+from fedlark_cloud.rounds.job import Job, Outcome, aggregate, check_fit, pooled_fits, quantizer
+from fedlark_cloud.rounds.reducers import Mean, Reducer, TrimmedMean
+from fedlark_cloud.rounds.round import Round
+from fedlark_cloud.rounds.scheduling import Clock
+from fedlark_cloud.rounds.workload import SCORE_BYTES, Workload
+from fedlark_core.arrays import Bools, Float32s, Floats, Ints
+from fedlark_core.config.methods import ROUND_KEYS, method
+from fedlark_core.config.model import ModelSpec, Recipe
+from fedlark_core.config.privacy import Level, PrivacyConfig
+from fedlark_core.config.radio import PlanningConfig
+from fedlark_core.config.section import Section
+from fedlark_core.errors import FedlarkError, SkipError
+from fedlark_core.learning.encoding import Encoding, Ramp, fit_encoding
+from fedlark_core.learning.objectives import CrossEntropy, Fit, Objective, softmax
+from fedlark_core.learning.trained_model import Blueprint, TrainedModel
+from fedlark_core.learning.training.early_stopping import EarlyStopping
+from fedlark_core.learning.training.inputs import Moments, Training
+from fedlark_core.radio.planning import Links, Plan
+from fedlark_core.results import Score
+from fedlark_core.seeds import generator_for, seed_for
+from fedlark_core.tasks import Task, task
+from fedlark_core.tasks.basic import Fits, MeasureFit, Update
+from fedlark_core.wire.codecs import Codec
+from fedlark_core.wire.records import Record, State, size_bytes
+from fedlark_edge.node import Examples, Node
+from fedlark_edge.releases import PrivateUpdate, Releases
+from fedlark_methods.api.server import ControlVariates, ServerAdam
+from fedlark_methods.api.surveying import Findings, check_budgets, findings, survey
+
+__all__ = [  # noqa: RUF022  (by topic)
+    "method", "ROUND_KEYS", "Job", "Outcome", "Round", "Clock", "Workload", "SCORE_BYTES", "Plan", "Links",
+    "task", "Task", "Node", "Examples", "Replies", "Update", "MeasureFit", "Fits", "check_fit", "pooled_fits",
+    "Section", "Record", "State", "size_bytes", "ModelSpec", "Recipe", "PlanningConfig",
+    "survey", "findings", "Findings", "Encoding", "Ramp", "fit_encoding", "Blueprint",
+    "Objective", "CrossEntropy", "Fit", "softmax", "Training", "Moments", "EarlyStopping",
+    "Reducer", "Mean", "TrimmedMean", "aggregate", "Codec", "quantizer", "ServerAdam", "ControlVariates",
+    "Releases", "PrivateUpdate", "check_budgets", "seed_for", "generator_for", "FedlarkError", "SkipError",
+    "PrivacyConfig", "Level", "TrainedModel", "Score", "Bools", "Float32s", "Floats", "Ints",
+]  # fmt: skip

@@ -1,0 +1,222 @@
+"""Finding one encoding for all nodes, from counts summed over them: exact, or differentially private."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fedlark_cloud.rounds.exchange import Replies
+from fedlark_cloud.rounds.job import Job
+from fedlark_core.arrays import Floats
+from fedlark_core.config.data import MAX_CATEGORIES, MAX_CLASSES
+from fedlark_core.errors import FedlarkError, RefusedError
+from fedlark_core.learning.encoding import Encoding, Scale, bounded_encoding
+from fedlark_core.rows import BINARY_CLASSES
+from fedlark_core.wire.records import Record
+from fedlark_methods.api import counting
+from fedlark_methods.api.columns import Columns, agree_on_columns
+from fedlark_methods.api.counting import PUBLIC_CLASSES, Counts, Names, Noise
+from fedlark_methods.api.histogram import CERTAIN, FIXED_EDGES, Histogram, without_lone_extremes
+
+# Shares of a private survey's budget: for the names, and for each of the three passes over the values.
+_NAMES_SHARE = 0.16
+_VALUES_SHARE = 0.28
+_REFINEMENTS = 2
+_QUANTILES = np.linspace(0, 1, 129)
+_DEVIATION_FLOOR = 1e-3
+"""Added to each pixel's deviation, since some pixels never change."""
+_MOST_WEIGHT = 2
+"""No node's counts weigh more than this many times those of the median node."""
+
+
+class Findings(Record):
+    encoding: Encoding
+    quantiles: Floats
+    """Evenly spaced quantiles of each numeric column, in the encoding's order."""
+
+
+def survey(job: Job, private: bool = False) -> Encoding:
+    """The encoding for a model that all nodes share. A DP method must ask for the private one."""
+    return findings(job, private).encoding
+
+
+def findings(job: Job, private: bool = False) -> Findings:
+    name = "private-survey" if private else "survey"
+    return job.once(name, Findings, lambda: _Survey(job, private, agree_on_columns(job)).run())
+
+
+def check_budgets(job: Job, name: str, batch_rows: int | None = None, epochs: int | None = None) -> None:
+    """Before anything is spent on these releases, leaves out the nodes whose cap would stop them."""
+
+    def work() -> Record:
+        replies = job.ask(
+            counting.check_budget(job.config.privacy, batch_rows, epochs), "checking privacy budgets"
+        )
+        job.exclude({node: replies.left_out[node][1] for node in replies.having("refused")})
+        return Record()
+
+    job.once(f"budget/{name}", Record, work)
+
+
+@dataclass(frozen=True)
+class _Survey:
+    job: Job
+    private: bool
+    columns: Columns
+
+    def run(self) -> Findings:
+        config, numeric, bounds = self.job.config, self.columns.numeric, self.columns.bounds
+        classes, categories = self._names()
+        if bounds:
+            quantiles = np.tile(np.linspace(*bounds, len(_QUANTILES)), (len(numeric), 1))
+            encoding = bounded_encoding(numeric, bounds, classes)
+            if config.scaling == "standard" and not self.private:
+                encoding = Encoding(scaling="standard", numeric=self._pixel_scales(), classes=classes)
+            return Findings(encoding=encoding, quantiles=quantiles)
+        declared = config.data.bounds if self.private else {}
+        histograms, flagged = self._histograms(tuple(name for name in numeric if name not in declared))
+        histograms |= {name: Histogram.even(*declared[name]) for name in numeric if name in declared}
+        quantiles = np.reshape(
+            [histograms[name].quantiles(_QUANTILES) for name in numeric], (-1, len(_QUANTILES))
+        )
+        encoding = Encoding(
+            scaling=config.scaling,
+            numeric={name: histograms[name].scale(config.scaling) for name in numeric},
+            flagged=tuple(name for name in numeric if name in flagged or name in self.columns.optional),
+            categories=categories,
+            classes=classes,
+            optional=self.columns.optional,
+            units=self.columns.units,
+            ranges={name: (own[0], own[-1]) for name, own in zip(numeric, quantiles.tolist(), strict=True)},
+        )
+        return Findings(encoding=encoding, quantiles=quantiles)
+
+    def _noise(self, share: float) -> Noise | None:
+        return Noise(privacy=self.job.config.privacy, share=share) if self.private else None
+
+    def _pixel_scales(self) -> dict[str, Scale]:
+        """Pools the nodes' means and variances, which are far smaller than a histogram a pixel."""
+        job, names = self.job, self.columns.numeric
+        replies = job.ask(
+            counting.measure_pixels(), "measuring pixels", layout={"value": ("f4", (2, len(names)))}
+        )
+        mean = job.pooled(replies.at_least_one("the survey"))[0]
+        spread = job.pooled({node: np.abs(own[1]) + (own[0] - mean) ** 2 for node, own in replies.items()})
+        return dict(
+            zip(names, map(Scale, mean.tolist(), (np.sqrt(spread) + _DEVIATION_FLOOR).tolist()), strict=True)
+        )
+
+    def _names(self) -> tuple[tuple[str, ...], dict[str, tuple[str, ...]]]:
+        """The classes, and each text column's categories."""
+        data = self.job.config.data
+        classes = BINARY_CLASSES if data.error_value is not None else data.classes
+        categories = dict(data.categories)
+        undeclared = tuple(name for name in self.columns.text if name not in categories)
+        if undeclared or not classes:
+            task = counting.count_names(undeclared, self._noise(_NAMES_SHARE))
+            replies = self.job.ask(task, "counting categories").at_least_one("the survey")
+            classes = classes or self._classes(replies)
+            for name in undeclared:
+                by_node = {node: reply.categories.get(name, {}) for node, reply in replies.items()}
+                categories[name] = self._union(by_node, MAX_CATEGORIES, f"values in the column {name!r}")
+        return classes, {name: categories[name] for name in self.columns.text}
+
+    def _classes(self, replies: Replies[Names]) -> tuple[str, ...]:
+        noise = _usual_noise(replies)
+        shown = {
+            node: {name: n for name, n in reply.classes.items() if n > CERTAIN * noise}
+            for node, reply in replies.items()
+        }
+        odd = [node for node, names in shown.items() if not set(names) <= set(BINARY_CLASSES)]
+        if len(odd) == 1 and sum(set(names) == set(BINARY_CLASSES) for names in shown.values()) >= 2:
+            stray = min(set(shown[odd[0]]) - set(BINARY_CLASSES))
+            cause = f"its label holds {stray!r}, and every other node's only 0 and 1"
+            self.job.exclude({odd[0]: f"{cause}: correct it, or list the classes in data.classes"})
+        by_node = {node: reply.classes for node, reply in replies.items() if node in self.job.nodes}
+        counts = Counter[str]()
+        for own in by_node.values():
+            counts.update(own)
+        noise *= np.sqrt(len(by_node))
+        phantoms = {name for name in PUBLIC_CLASSES if counts[name] <= (CERTAIN - 1) * noise}
+        named = {node: {name: 1.0 for name in own if name not in phantoms} for node, own in by_node.items()}
+        found = self._union(named, MAX_CLASSES, "classes")
+        rows = sum(self.job.nodes[node].train_rows for node in by_node if node in self.job.nodes)
+        binary_rows = sum(counts[name] for name in BINARY_CLASSES)
+        may_be_binary = not self.columns.text_label and binary_rows > rows / 2 - CERTAIN * noise
+        if may_be_binary and set(found) <= set(BINARY_CLASSES):
+            return BINARY_CLASSES
+        if len(found) > 1:
+            return found
+        if self.private:
+            raise RefusedError("too few rows to name two classes privately: declare data.classes")
+        raise FedlarkError("all nodes' training rows have the same label, so there is nothing to learn")
+
+    def _union(self, by_node: Mapping[str, Mapping[str, float]], limit: int, what: str) -> tuple[str, ...]:
+        """All nodes' names. Past the limit, one node that brings most of them is left out."""
+        holders = Counter(name for names in by_node.values() for name in names)
+        if len(holders) > limit:
+            own = {node: {name for name in names if holders[name] == 1} for node, names in by_node.items()}
+            widest = max(own, key=lambda node: len(own[node]))
+            if len(by_node) < 3 or len(own[widest]) < max(len(holders) - limit, len(holders) / 2):
+                raise FedlarkError(
+                    f"the nodes have {len(holders):,} {what} in all, above the limit of {limit:,}"
+                )
+            self.job.exclude({widest: f"it has {len(own[widest]):,} {what} that no other node has"})
+            return tuple(sorted(set(holders) - own[widest]))
+        return tuple(sorted(holders))
+
+    def _histograms(self, columns: tuple[str, ...]) -> tuple[dict[str, Histogram], set[str]]:
+        """Each column's distribution, and the columns in which cells are missing."""
+        if not columns:
+            return {}, set()
+        replies = self._count(columns, [FIXED_EDGES] * len(columns))
+        nodes = list(replies)
+        for index, name in enumerate(columns):
+            cells = [reply.counts.reshape(len(columns), -1)[index, :-1] for reply in replies.values()]
+            if (lone := without_lone_extremes(cells, _usual_noise(replies))) is not None:
+                self.job.note(
+                    f"On node {nodes[lone]!r} the column {name!r} is far larger than on any other, "
+                    "so it had no say in the scaling. Is it in another unit?"
+                )
+        counts, noise = self._summed(replies, [FIXED_EDGES] * len(columns))
+        flagged = {name for name, column in zip(columns, counts, strict=True) if column[-1] > CERTAIN * noise}
+        histograms = [Histogram.first(column[:-1], noise) for column in counts]
+        for _ in range(_REFINEMENTS):
+            edges = [histogram.finer_edges() for histogram in histograms]
+            counts, noise = self._summed(self._count(columns, edges), edges)
+            histograms = [
+                histogram.refined(finer, column[:-1], noise)
+                for histogram, finer, column in zip(histograms, edges, counts, strict=True)
+            ]
+        return dict(zip(columns, histograms, strict=True)), flagged
+
+    def _count(self, columns: tuple[str, ...], edges: list[Floats]) -> Replies[Counts]:
+        """Each node's counts of each column, its missing cells last. One that miscounts is left out."""
+        lengths = np.array([len(column) for column in edges])
+        noise, layout = self._noise(_VALUES_SHARE), {"counts": (np.float32, (int(lengths.sum()),))}
+        task = counting.count_values(columns, self.columns.units, np.concatenate(edges), lengths, noise)
+        replies = self.job.ask(task, "surveying columns", layout=layout).at_least_one("the survey")
+        slack = 10 * _usual_noise(replies)
+        for node, reply in list(replies.items()):
+            beyond_noise = np.maximum(np.abs(reply.counts, dtype=np.float64) - slack / 2, 0)
+            totals = np.add.reduceat(beyond_noise, np.cumsum(lengths) - lengths)
+            if totals.max() > self.job.nodes[node].train_rows * (1 + 1e-6) + slack:
+                self.job.exclude({node: "it counted more rows than it has"})
+                replies.left_out[node] = "rejected", "it counted more rows than it has"
+                del replies[node]
+        return replies.at_least_one("the survey")
+
+    def _summed(self, replies: Replies[Counts], edges: list[Floats]) -> tuple[list[Floats], float]:
+        """Each column's counts over all nodes, and the deviation of their noise."""
+        rows = np.array([self.job.nodes[node].train_rows for node in replies])
+        weights = np.minimum(_MOST_WEIGHT * np.median(rows) / rows, 1)
+        total = sum(weight * reply.counts for weight, reply in zip(weights, replies.values(), strict=True))
+        ends = np.cumsum([len(column) for column in edges])
+        return np.split(total, ends[:-1]), _usual_noise(replies) * float(np.linalg.norm(weights))
+
+
+def _usual_noise(replies: Replies[Any]) -> float:
+    """All nodes add the same noise; the median keeps a faulty one from claiming more."""
+    return float(np.median([reply.noise for reply in replies.values()]))
