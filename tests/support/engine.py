@@ -3,11 +3,12 @@
 import threading
 
 from fedlark.direct_fleet import DirectFleet
+from fedlark_cloud.rounds.run import Services
 from fedlark_cloud.runs.execution import execute
 from fedlark_cloud.storage.run_store import RunStore
-from fedlark_cloud.rounds.run import Services
 from fedlark_cloud.storage.store import SqliteStore
 from fedlark_core.config.build import build_config
+from fedlark_core.config.run import RunConfig
 from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_edge.agent import Agent
 from fedlark_edge.catalog import Catalog
@@ -28,13 +29,15 @@ OWN_DATA = {"data.nodes": 24, "data.rows": 2500}
 
 
 class Rig:
-    """`meddle(order, reply)` returns the reply that the cloud sees."""
+    """`meddle(order, reply)` returns the reply that the cloud sees. `settings` may be a whole config."""
 
     def __init__(self, folder, settings=None, meddle=None, planner=None, observers=(), data=None, **options):
         folder.mkdir(exist_ok=True)
-        self.config = build_config("frames", SMALL, {} if data is None else OWN_DATA, settings or {})
-        self.book = RunStore(SqliteStore(folder / "run.sqlite"))
-        self.record = self.book.create(self.config, simulated_dp=True)
+        small = SMALL if data is None else SMALL | OWN_DATA
+        is_whole = isinstance(settings, RunConfig)
+        self.config = settings if is_whole else build_config("frames", small, settings or {})
+        self.runs = RunStore(SqliteStore(folder / "run.sqlite"))
+        self.record = self.runs.create(self.config, simulated_dp=True)
         self.meddle = meddle
         self.exchanges = []
         self.stop = threading.Event()
@@ -42,7 +45,7 @@ class Rig:
         self.agent = Agent(catalog, EdgeOptions(folder / "state", simulated_dp=True, **options))
         self._fleet = DirectFleet(self.agent, "simulated" if data is None else "own")
         self.open = self._fleet.open
-        self.services = Services(self.book, self, planner or DirectPlanner(), observers)
+        self.services = Services(self.runs, self, planner or DirectPlanner(), observers)
 
     def ask(self, order, timeout_s, check):
         for reply in self._fleet.ask(order, timeout_s, check):
@@ -52,14 +55,17 @@ class Rig:
 
     def run(self):
         """Starts from what the store holds, as a restarted cloud would."""
-        self.record = self.book.record(self.record.id)
+        self.record = self.runs.record(self.record.id)
         return execute(self.services, self.record, self.stop)
 
     def rounds(self):
-        return list(self.book.rounds(self.book.record(self.record.id)))
+        return list(self.runs.rounds(self.runs.record(self.record.id)))
+
+    def model(self, method="fedavg"):
+        return TrainedModel.from_bytes(self.runs.model(self.record.id, method))
 
     def weights(self, method="fedavg"):
-        return TrainedModel.from_bytes(self.book.model(self.record.id, method)).weights
+        return self.model(method).weights
 
     def training(self, round_number):
         return [(o, r) for o, r in self.exchanges if o.task_kind == "Train" and o.round == round_number]

@@ -1,5 +1,6 @@
 """A gateway on a free port, and agents that the test drives message by message."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import SimpleQueue
@@ -8,24 +9,23 @@ import grpc
 
 from fedlark_cloud.gateway.grpc_fleet import GrpcFleet
 from fedlark_cloud.storage.store import SqliteStore
-from fedlark_core.config.run import RunConfig
 from fedlark_core.errors import UnavailableError
-from fedlark_core.wire.messages import Assignment, Order
+from fedlark_core.v1 import fleet_pb2 as pb
+from fedlark_core.v1.fleet_pb2_grpc import FleetStub
 from fedlark_core.wire.channels import open_channel
 from fedlark_core.wire.chunks import Joiner, split
 from fedlark_core.wire.credentials import Credential, Identity
-from fedlark_core.wire.orders import PROTOCOL
-from fedlark_core.v1 import fleet_pb2 as pb
-from fedlark_core.v1.fleet_pb2_grpc import FleetStub
+from fedlark_core.wire.messages import Order, Reading
+from fedlark_core.wire.orders import PROTOCOL, VERSION
 
 
 class Puppet:
-    def __init__(self, address, credential, metadata=None, name="puppet", protocol=PROTOCOL):
+    def __init__(self, address, credential, metadata=None, name="puppet", protocol=PROTOCOL, version=VERSION):
         self.outbox = SimpleQueue()
         self.channel = open_channel(address, credential)
         metadata = credential.metadata if metadata is None else metadata
         self.call = FleetStub(self.channel).Serve(iter(self.outbox.get, None), metadata=metadata, timeout=60)
-        self.send(hello=pb.Hello(protocol=protocol, name=name))
+        self.send(hello=pb.Hello(protocol=protocol, name=name, version=version))
 
     def send(self, **kind):
         for chunk in split(pb.AgentMessage(**kind).SerializeToString()):
@@ -39,11 +39,12 @@ class Puppet:
                 return getattr(message, kind)
         raise AssertionError(f"the stream ended with no {kind}")
 
-    def offer(self, nodes, dataset="own", **more):
-        self.send(offer=pb.Offer(open_id=self.take("open").id, dataset=dataset, nodes=nodes, **more))
+    def offer(self, nodes, dataset="own", error="", **more):
+        text = json.dumps({"dataset": dataset, "nodes": nodes, **more})
+        self.send(offer=pb.Offer(open_id=self.take("open").id, offer_json=text, error=error))
 
     def answer(self, order, payload=b"", nodes=None):
-        nodes = nodes or [assignment.node for assignment in order.assignments]
+        nodes = nodes or [own.node for own in order.nodes]
         replies = [pb.Reply(node=node, payload=payload) for node in nodes]
         self.send(replies=pb.Replies(order_id=order.id, replies=replies))
 
@@ -81,11 +82,11 @@ class Gateway:
         device, text = self.fleet.devices.issue(nodes)
         return device, Credential.parse(text)
 
-    def open(self, config=None, dataset=None):
+    def open(self, reading=None, dataset=None):
         def attempt():
             for _ in range(20):
                 try:
-                    return self.fleet.open(config or RunConfig(), dataset)
+                    return self.fleet.open(reading or Reading(), dataset)
                 except UnavailableError as error:
                     if "to open the data" not in str(error):
                         raise
@@ -103,9 +104,9 @@ class Gateway:
         return puppets
 
     def ask(self, nodes, timeout_s=30, payload=b"", own=b"", **fields):
-        plain = {"run_id": "run", "config_json": "{}", "dataset": "own", "stage": "stage", "round": 1}
-        plain |= {"task_kind": "Describe", "task_json": "{}", **fields}
-        order = Order(**plain, payload=payload, assignments=tuple(Assignment(n, payload=own) for n in nodes))
+        plain = {"run_id": "run", "reading_json": "{}", "dataset": "own", "method": "method"}
+        plain |= {"stage": "stage", "round": 1, "task_kind": "Describe", "task_json": "{}", **fields}
+        order = Order(**plain, payload=payload, nodes=tuple(nodes), own_payloads=dict.fromkeys(nodes, own))
         return self._engine.submit(
             lambda: sorted(self.fleet.ask(order, timeout_s, lambda: None), key=lambda reply: reply.node)
         )

@@ -12,9 +12,9 @@ from support.tables import frames_table, only_rows
 
 def random_model(table=None, name="student", scaling="robust", seed=0, **settings):
     rows = only_rows(frames_table() if table is None else table, **settings)
-    blueprint = Blueprint(
-        spec=ModelSpec(name=name), encoding=fit_encoding(rows, DataConfig(**settings), scaling)
-    )
+    data = DataConfig(**settings)
+    encoding = fit_encoding(rows, scaling, data.classes, data.categories)
+    blueprint = Blueprint(spec=ModelSpec(name=name), encoding=encoding)
     return TrainedModel(blueprint, blueprint.architecture.initial(seed) * np.float32(1.5))
 
 

@@ -11,17 +11,17 @@ from fedlark.direct_fleet import DirectFleet
 from fedlark.report.html import render_html
 from fedlark.report.terminal import format_result
 from fedlark_cloud.gateway.devices import Devices
+from fedlark_cloud.gateway.link import AgentView
 from fedlark_cloud.rest.app import create_app
 from fedlark_cloud.rest.monitor import Monitor
-from fedlark_cloud.rest.ports import AgentView
 from fedlark_cloud.rest.server import serving
+from fedlark_cloud.rounds.run import Services
 from fedlark_cloud.runs.queue import RunQueue
 from fedlark_cloud.storage.run_store import RunStore, bucket, round_key
-from fedlark_cloud.rounds.run import Services
 from fedlark_cloud.storage.store import SqliteStore
 from fedlark_core.errors import FedlarkError, UnavailableError
-from fedlark_core.wire.messages import STUDY_DATASETS
 from fedlark_core.wire.credentials import Identity
+from fedlark_core.wire.messages import DEFAULT_DATASET
 from fedlark_edge.agent import Agent
 from fedlark_edge.catalog import Catalog
 from fedlark_edge.options import EdgeOptions
@@ -55,14 +55,12 @@ class OneAgent:
     def agents(self):
         return [AgentView("agent-1", False, self.nodes)] if self.is_connected else []
 
-    def open(self, config, dataset):
+    def open(self, reading, dataset):
         if not self.is_connected:
             raise UnavailableError("waiting for an agent to connect")
         if self.fault:
             raise FedlarkError(self.fault)
-        roster = DirectFleet(self._agent, config.data.source or STUDY_DATASETS[config.study]).open(
-            config, dataset
-        )
+        roster = DirectFleet(self._agent, reading.data.source or DEFAULT_DATASET).open(reading, dataset)
         self.nodes = roster.nodes
         return roster
 
@@ -90,8 +88,8 @@ class Cloud:
 
     def store_run(self, result, rounds=()):
         """Stores a made-up run as finished."""
-        book = self.queue.book
-        record = book.create(result.config, run_id=result.run_id)
+        runs = self.queue.runs
+        record = runs.create(result.config, run_id=result.run_id)
         record.state, record.finished_methods = "finished", list(result.methods)
         writes = {(bucket(record.id, "results"), "result"): result.model_dump_json().encode()}
         for one in rounds:
@@ -99,15 +97,15 @@ class Cloud:
             writes[bucket(record.id, "rounds"), round_key(one.method, one.round)] = (
                 one.model_dump_json().encode()
             )
-        book.save(record, writes)
+        runs.save(record, writes)
 
 
 @contextmanager
 def running_cloud(folder, port=0):
     with closing(SqliteStore(folder / "store.sqlite")) as store:
-        book, fleet = RunStore(store), OneAgent(folder, store)
-        monitor = Monitor(book, fleet, format_result)
-        queue = RunQueue(Services(book, fleet, DirectPlanner(), monitor.observers))
+        runs, fleet = RunStore(store), OneAgent(folder, store)
+        monitor = Monitor(runs, fleet, format_result)
+        queue = RunQueue(Services(runs, fleet, DirectPlanner(), monitor.observers))
         app = create_app(queue, monitor, TOKEN, render_html)
         queue.start()
         with closing(queue), serving(app, "127.0.0.1", port) as port:
