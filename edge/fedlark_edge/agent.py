@@ -16,11 +16,11 @@ from fedlark_core.arrays import Float32s
 from fedlark_core.config.build import explain
 from fedlark_core.config.privacy import allows
 from fedlark_core.errors import FedlarkError, RefusedError, SkipError
-from fedlark_core.tasks import HANDLERS, Task, reply_record
+from fedlark_core.tasks import HANDLERS, Task
 from fedlark_core.tensors import load_tensors, save_tensors
 from fedlark_core.wire.codecs import Codec, Packed, read_codecs
 from fedlark_core.wire.messages import DEFAULT_DATASET, OWN_DATASET, Absence, Offer, Order, Reading, Reply
-from fedlark_core.wire.records import join, split
+from fedlark_core.wire.records import join, record_for, split
 from fedlark_edge.carried_ledgers import carry_ledgers
 from fedlark_edge.catalog import Catalog
 from fedlark_edge.data.datasets import Dataset, NodeRows
@@ -44,10 +44,6 @@ class _Opened:
     has_snapshots: bool
     inspected: dict[str, NodeRows] = field(default_factory=dict)
     holdings: dict[str, Holding] = field(default_factory=dict)
-
-    def inspect(self, node: str) -> NodeRows:
-        self.inspected[node] = self.dataset.read(node, self.is_blind)
-        return self.inspected[node]
 
     def hold(self, state: NodeState) -> Holding:
         node, run_id = state.node, self.key[0]
@@ -97,8 +93,12 @@ class Agent:
 
     def _findings(self, opened: _Opened, nodes: Sequence[str]) -> tuple[str, ...]:
         """What `fedlark data check` would say. At level `private` only the edge's own log gets it."""
+
+        def read(node: str) -> NodeRows:
+            return opened.inspected.setdefault(node, opened.dataset.read(node, opened.is_blind))
+
         try:
-            found = (*opened.dataset.notes, *findings(opened.inspect, nodes))
+            found = (*opened.dataset.notes, *findings(read, nodes))
         except FedlarkError:  # The node that cannot be read will say so itself.
             return ()
         if self.options.share != "private":
@@ -190,11 +190,9 @@ async def _reply(node: Node, task: Task[Any], handler: Callable[..., Any], up: M
         task = task.model_copy(update={name: own[name] for name in own if getattr(task, name, 0) is None})
     made = handler(node, task)
     made = await made if inspect.iscoroutine(made) else made
-    kind, is_wrapped = reply_record(task)
+    kind, is_wrapped = record_for(task.replies_with)
     try:
-        record = kind.model_validate(
-            ({} if made is None and not kind.model_fields else {"value": made}) if is_wrapped else made
-        )
+        record = kind.model_validate({"value": made} if is_wrapped else made)
     except ValidationError as error:
         cause = error.errors()[0]["msg"]
         raise FedlarkError(

@@ -9,26 +9,15 @@ from fedlark_core.radio.csi import Csi
 from fedlark_core.results import HeldOut, NodeSummary, Score
 from fedlark_core.rows import BINARY_CLASSES
 from fedlark_core.seeds import seed_for
-from fedlark_core.tasks import handles
-from fedlark_core.tasks.basic import (
-    ChannelReport,
-    Describe,
-    Evaluate,
-    Fits,
-    MeasureFit,
-    MonitoredUpdate,
-    ReportChannel,
-    ScoreHeldOut,
-    Train,
-)
+from fedlark_core.tasks import basic, handles
 from fedlark_edge.gallery import gallery
 from fedlark_edge.node import Node
 from fedlark_edge.releases import Releases
 from fedlark_edge.stacking import together
 
 
-@handles(Describe)
-def describe(node: Node, task: Describe) -> NodeSummary:
+@handles(basic.Describe)
+def describe(node: Node, task: basic.Describe) -> NodeSummary:
     train, _, test = parts = node.rows.train, node.rows.validation, node.rows.test
     train_rows, validation_rows, test_rows = sizes = node.rows.sizes
     if not train_rows or not test_rows:
@@ -50,26 +39,26 @@ def describe(node: Node, task: Describe) -> NodeSummary:
     )
 
 
-@handles(ReportChannel)
-async def report_channel(node: Node, task: ReportChannel) -> ChannelReport:
+@handles(basic.ReportChannel)
+async def report_channel(node: Node, task: basic.ReportChannel) -> basic.ChannelReport:
     csi = await together(_read_channels, None, (node, task))
     if csi is None:
         raise SkipError("it has no fresh channel state")
     may_locate = node.options.channel.simulated or node.options.share_position
     position = (csi.position_m[0], csi.position_m[1]) if may_locate and csi.position_m else None
-    return ChannelReport(gain_bs=csi.gain_bs, gain_uav=csi.gain_uav, position_m=position)
+    return basic.ChannelReport(gain_bs=csi.gain_bs, gain_uav=csi.gain_uav, position_m=position)
 
 
-def _read_channels(_: Any, asked: list[tuple[Node, ReportChannel]]) -> list[Csi | None]:
+def _read_channels(_: Any, asked: list[tuple[Node, basic.ReportChannel]]) -> list[Csi | None]:
     first, task = asked[0]
     return first.options.channel.read([node.id for node, _ in asked], task.time_s, task.radio, first.run_seed)
 
 
-@handles(Train)
-async def train(node: Node, task: Train) -> MonitoredUpdate:
+@handles(basic.Train)
+async def train(node: Node, task: basic.Train) -> basic.Update:
     model = task.model
     trained = await node.train(model, task.recipe, correction=task.correction)
-    reply = MonitoredUpdate(update=trained.weights - model.weights)
+    reply = basic.Update(update=trained.weights - model.weights)
     if task.monitor:
         training, validation = node.examples(model.encoding)
         x, y = validation if len(validation.y) else training
@@ -78,24 +67,26 @@ async def train(node: Node, task: Train) -> MonitoredUpdate:
     return reply
 
 
-@handles(MeasureFit)
-def measure_fit(node: Node, task: MeasureFit) -> Fits:
+@handles(basic.MeasureFit)
+def measure_fit(node: Node, task: basic.MeasureFit) -> basic.Fits:
     candidates, (x, y) = task.model.weights[None], node.examples(task.model.encoding)[0]
     if task.mixes is not None and task.directions is not None:
         candidates = candidates + task.mixes @ task.directions
     node.rows_processed += len(candidates) * len(y)
-    return Fits(fit=np.array([task.model.with_weights(each).fit(x, y) for each in candidates], np.float32))
+    return basic.Fits(
+        fit=np.array([task.model.with_weights(each).fit(x, y) for each in candidates], np.float32)
+    )
 
 
-@handles(Evaluate)
-def evaluate(node: Node, task: Evaluate) -> Score:
+@handles(basic.Evaluate)
+def evaluate(node: Node, task: basic.Evaluate) -> Score:
     if node.options.keep_global_models:
         node.keep(task.model)
     return Releases(node, task.privacy).score(task.model)
 
 
-@handles(ScoreHeldOut)
-def score_held_out(node: Node, task: ScoreHeldOut) -> HeldOut:
+@handles(basic.ScoreHeldOut)
+def score_held_out(node: Node, task: basic.ScoreHeldOut) -> HeldOut:
     dataset, model, encoding = node.dataset, task.model, task.model.encoding
     if (rows := dataset.held_out) is None:
         raise FedlarkError("these data hold no rows out")

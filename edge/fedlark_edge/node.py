@@ -36,7 +36,8 @@ class Holding:
 
     rows: NodeRows
     encoding: Encoding | None = None
-    examples: tuple[Examples, Examples] | None = None
+    encoding_json: str = ""
+    examples: tuple[Examples, ...] = ()
 
 
 @dataclass
@@ -80,16 +81,15 @@ class Node:
     def examples(self, encoding: Encoding) -> tuple[Examples, Examples]:
         """The training and validation rows, less those of an unknown class. Do not write to the arrays."""
         holding = self.hold(self.store)
-        if holding.examples is None or (
-            holding.encoding is not encoding and not encoding.equals(holding.encoding)
-        ):
+        # The same task gives the same object. Comparing as JSON minds the order of the columns.
+        if holding.encoding is not encoding and holding.encoding_json != (text := encoding.model_dump_json()):
             parts = []
             for rows in (holding.rows.train, holding.rows.validation):
                 x, y = encoding.features(rows), encoding.labels(rows)
                 parts.append(Examples(x, y) if (y >= 0).all() else Examples(x[y >= 0], y[y >= 0]))
-            holding.examples = parts[0], parts[1]
+            holding.examples, holding.encoding_json = tuple(parts), text
         holding.encoding = encoding
-        return holding.examples
+        return holding.examples[0], holding.examples[1]
 
     async def train(
         self,

@@ -25,7 +25,7 @@ def serve(agent: Agent, uplink: Uplink) -> None:
     """Works on the calling thread until the uplink is closed."""
     for stream, message in uplink.messages():
         if message.HasField("order") and stream.wants(message.order.id):
-            _answer(agent, stream, message.order)
+            _send_replies(agent, stream, message.order)
         elif message.HasField("open") and stream.is_open:
             stream.send(pb.AgentMessage(offer=_offer(agent, stream, message.open)))
         elif message.HasField("retain"):
@@ -47,7 +47,7 @@ def _offer(agent: Agent, stream: Stream, request: pb.Open) -> pb.Offer:
     return pb.Offer(open_id=request.id, offer_json=offer.model_dump_json())
 
 
-def _answer(agent: Agent, stream: Stream, order: pb.Order) -> None:
+def _send_replies(agent: Agent, stream: Stream, order: pb.Order) -> None:
     gathered: list[pb.Reply] = []
     size_bytes, first_s = 0, 0.0
     for reply in _replies(agent, stream, orders.read_order(order)):
@@ -71,7 +71,7 @@ def _replies(agent: Agent, stream: Stream, order: Order) -> Iterator[Reply]:
         for reply in agent.handle(order):
             waiting.discard(reply.node)
             if reply.size_bytes > MAX_TENSOR_BYTES:
-                reason = f"its answer of {reply.size_bytes:,} bytes is over the limit of {MAX_TENSOR_BYTES:,}"
+                reason = f"its reply of {reply.size_bytes:,} bytes is over the limit of {MAX_TENSOR_BYTES:,}"
                 yield Reply(reply.node, absence="failed", reason=reason)
             elif reply.absence == "failed":
                 yield Reply(

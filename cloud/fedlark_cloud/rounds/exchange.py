@@ -13,11 +13,11 @@ from fedlark_core.config.build import explain
 from fedlark_core.errors import FedlarkError, RefusedError, UnavailableError
 from fedlark_core.radio.csi import Setting
 from fedlark_core.results import Score
-from fedlark_core.tasks import Task, reply_record
+from fedlark_core.tasks import Task
 from fedlark_core.tensors import load_tensors, save_tensors
 from fedlark_core.wire.codecs import Codec, codecs_text
 from fedlark_core.wire.messages import Absence, Order, Reply
-from fedlark_core.wire.records import join, split
+from fedlark_core.wire.records import join, record_for, split
 
 R = TypeVar("R")
 MAX_REASON_CHARS = 500
@@ -181,7 +181,7 @@ def _checked(run: Run, task: Task[Any], reply: Reply, options: Options) -> Any:
         check_tensors(tensors, dict.fromkeys(up, ("uint8", (None,))))
         tensors |= {name: codec.unpack(tensors[name]) for name, codec in up.items()}
     check_tensors(tensors, options.get("layout", {}))
-    kind, is_wrapped = reply_record(task)
+    kind, is_wrapped = record_for(task.replies_with)
     try:
         record = join(kind, reply.facts_json, tensors)
     except (ValueError, RecursionError) as error:

@@ -20,7 +20,7 @@ from fedlark_core.radio.csi import Setting
 from fedlark_core.radio.energy import charge
 from fedlark_core.results import RoundChannel, RoundPlan, RoundRecord
 from fedlark_core.tasks import Task
-from fedlark_core.tasks.basic import MonitoredUpdate, Train, Update
+from fedlark_core.tasks.basic import Train, Update
 
 R = TypeVar("R")
 U = TypeVar("U", bound=Update)
@@ -172,7 +172,7 @@ class Round:
         recipe: Recipe,
         corrections: Mapping[str, Float32s] | None,
         into: Reducer | None,
-    ) -> Replies[MonitoredUpdate]:
+    ) -> Replies[Update]:
         monitor, up, down = self._run.config.monitor, self.workload.up, self.workload.down
         replies = self.updates(
             Train(model=model, recipe=recipe, monitor=monitor),

@@ -92,9 +92,8 @@ def _participants(
         # Keyed by round and node alone, so that every method meets the same draw, whoever is away.
         by_luck = sorted(nodes, key=lambda node: seed_for(config.seed, "draw", clock.rounds_done, node))
         nodes = sorted(by_luck[:count])
-    sizes = workload.upload_bytes
+    sizes, cycles_per_row = workload.upload_bytes, (workload.planning or config.planning).cycles_per_row
     bits = [8 * sizes[node] for node in nodes] if isinstance(sizes, Mapping) else 8 * sizes
-    cycles_per_row = (workload.planning or config.planning).cycles_per_row
     return nodes, Links.from_csi(
         [Csi(reports[node].gain_bs, reports[node].gain_uav) for node in nodes],
         workload.radio or config.radio,

@@ -10,7 +10,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Generator, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +29,7 @@ from fedlark_core.errors import RefusedError
 from fedlark_core.results import RoundRecord
 from fedlark_core.tasks import Task
 from fedlark_core.tensors import load_tensors, save_tensors
-from fedlark_core.wire.records import State, pack, unpack
+from fedlark_core.wire.records import State, pack, record_for, unpack
 
 R = TypeVar("R")
 M = TypeVar("M", bound=BaseModel)
@@ -96,16 +96,17 @@ class Stages:
         tally.other_bytes += sum(usage.size_bytes for usage in replies.usage.values())
         return replies
 
-    def once(self, name: str, kind: type[M], work: Callable[[], M]) -> M:
+    def once(self, name: str, kind: type[R], work: Callable[[], R]) -> R:
         """Does the work once in the whole run. Every method that asks for it is charged its cost."""
         self._finish_left_round()
+        record, is_wrapped = record_for(cast(type, kind))
         if blob := self._run.load(f"once/{name}"):
             memo = unpack(_Memo, blob)
         else:
             outer = self._scope, self._in_scope, self._generators
             self._scope, self._in_scope, self._generators = name, {}, []
             try:
-                made = pack(work())
+                made = pack(record.model_validate({"value": work()} if is_wrapped else work()))
                 for generator in filter(None, (reference() for reference in self._generators)):
                     generator.close()
                 self._finish_left_round()
@@ -115,7 +116,8 @@ class Stages:
             self._run.save({f"once/{name}": pack(memo)})
         for stage, tally in memo.tallies.items():
             self._adopt(stage, tally)
-        return unpack(kind, memo.made.tobytes())
+        found: Any = unpack(record, memo.made.tobytes())
+        return cast(R, found.value if is_wrapped else found)
 
     def reducer(self) -> Reducer:
         """A new one, as the run's `aggregation` says."""

@@ -41,7 +41,9 @@ def build_config(preset: str = "frames", *layers: Mapping[str, Any]) -> RunConfi
     _follow(config, settings, stated)
     wanted = {each.section for each in involved(config.methods)} | {key.partition(".")[0] for key in stated}
     settings |= {name: section.model_dump(mode="json") for name, section in given.items() if name in wanted}
-    return _validated(RunConfig, settings | {"unused": [key for key in changed if _is_unused(key, config)]})
+    return _validated(
+        RunConfig, settings | {"unused": sorted(key for key in changed if _is_unused(key, config))}
+    )
 
 
 def _validated(kind: type[M], settings: dict[str, Any], section: str = "") -> M:

@@ -109,10 +109,6 @@ class Encoding(Section):
         hot_at, ramp_at = hot_column.astype(np.int64), ramp_column.astype(np.int64)
         return Formula(centre, width, shift, spread, flagged, hot_at, hot_code, ramp_at, start, length, mean)
 
-    def equals(self, other: "Encoding | None") -> bool:
-        """Unlike `==`, this minds the order of the columns and not the cached formula."""
-        return other is not None and self.model_dump_json() == other.model_dump_json()
-
     def features(self, rows: Rows) -> Float32s:
         return self.encode(self.table(rows))
 

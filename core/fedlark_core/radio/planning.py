@@ -116,13 +116,10 @@ class Plan:
 
     def setting(self, index: int) -> Setting:
         """What one node's device is told."""
-        return Setting(
-            float(self.f_hz[index]),
-            float(self.p_w[index]),
-            bool(self.relayed[index]),
-            int(self.steps[index]),
-            self.eta,
+        f_hz, p_w, relayed, steps = (
+            own[index].item() for own in (self.f_hz, self.p_w, self.relayed, self.steps)
         )
+        return Setting(f_hz, p_w, relayed, steps, self.eta)
 
 
 class Planner(Protocol):

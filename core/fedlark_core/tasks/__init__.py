@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
+from functools import cache
 from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar, get_type_hints, overload
 
 from pydantic import BaseModel, create_model
@@ -83,16 +84,3 @@ def task(
     """
     decorator = _Decorator(level, batch_nodes)
     return decorator(function) if function else decorator
-
-
-_WRAPPERS: dict[Any, type[Record]] = {type(None): Record}
-
-
-def reply_record(task: Task[Any]) -> tuple[type[BaseModel], bool]:
-    """The record that the reply travels as, and whether it is only wrapped in it, as `value`."""
-    kind = task.replies_with
-    if isinstance(kind, type) and issubclass(kind, BaseModel):
-        return kind, False
-    if kind not in _WRAPPERS:
-        _WRAPPERS[kind] = create_model("Reply", __base__=Record, value=(kind, ...))
-    return _WRAPPERS[kind], True

@@ -38,17 +38,14 @@ class ReportChannel(Task[ChannelReport]):
 class Update(Record):
     update: Float32s
     """The change to the weights."""
-
-
-class MonitoredUpdate(Update):
     monitor: Float32s | None = None
     """The validation loss and accuracy of the model as it was sent."""
 
 
-class Train(Task[MonitoredUpdate]):
+class Train(Task[Update]):
     """Train the model for the planned steps."""
 
-    replies_with = MonitoredUpdate
+    replies_with = Update
 
     model: TrainedModel
     recipe: Recipe

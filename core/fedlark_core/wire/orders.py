@@ -46,15 +46,8 @@ def read_order(order: pb.Order) -> Order:
 
 
 def write_reply(reply: Reply) -> pb.Reply:
-    return pb.Reply(
-        node=reply.node,
-        payload=reply.payload,
-        facts_json=reply.facts_json,
-        rows=reply.rows,
-        epsilon=reply.epsilon,
-        absence=reply.absence or "",
-        reason=reply.reason.encode(errors="replace").decode(),
-    )
+    fields = {name: getattr(reply, name) for name in reply.__match_args__ if name != "reason"}
+    return pb.Reply(**fields, reason=reply.reason.encode(errors="replace").decode())
 
 
 def read_reply(reply: pb.Reply) -> Reply:

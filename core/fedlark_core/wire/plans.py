@@ -1,11 +1,11 @@
 """Plan requests and plans, to and from the optimizer's gRPC messages. Fields have the same names in both."""
 
 from dataclasses import is_dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
+from google.protobuf.message import Message
 
-from fedlark_core.config.radio import Solver
 from fedlark_core.errors import FedlarkError
 from fedlark_core.radio.planning import Links, Placement, Plan, PlanRequest
 from fedlark_core.v1 import optimizer_pb2 as pb
@@ -24,51 +24,24 @@ def plan_to_wire(plan: Plan) -> pb.Plan:
 
 def request_from_wire(message: pb.PlanRequest) -> PlanRequest:
     """Only its form is checked here, not its values."""
-    links = message.links
-    return PlanRequest(
-        Links(
-            np.array(links.gain_bs),
-            np.array(links.gain_uav),
-            np.array(links.payload_bits),
-            np.array(links.cycles_per_step),
-            np.array(links.f_max_hz),
-            np.array(links.p_max_w),
-            links.relay_slots,
-            links.relay_delay_s,
-            links.kappa,
-            links.bandwidth_hz,
-            links.noise_w,
-        ),
-        message.remaining_progress,
-        message.remaining_s,
-        message.steps_per_halving,
-        cast(Solver, message.solver or "global"),
-        message.rounds_left if message.HasField("rounds_left") else None,
-        np.array(message.steps, dtype=np.int64) if message.steps else None,
-        message.previous_rounds if message.HasField("previous_rounds") else None,
-        message.share_band,
-        _placement_from_wire(message.placement) if message.HasField("placement") else None,
-    )
+    placement = _placement_from_wire(message.placement) if message.HasField("placement") else None
+    links, solver = Links(**_fields(message.links)), message.solver or "global"
+    return PlanRequest(**_fields(message, "steps", links=links, placement=placement, solver=solver))
 
 
 def plan_from_wire(message: pb.Plan) -> Plan:
-    uav_m = message.uav_m
-    return Plan(
-        message.eta,
-        np.array(message.steps, dtype=np.int64),
-        np.array(message.f_hz),
-        np.array(message.p_w),
-        np.array(message.relayed, dtype=bool),
-        np.array(message.served, dtype=bool),
-        message.round_s,
-        message.rounds_left,
-        message.late,
-        message.shortest_s,
-        message.energy_j,
-        np.array(message.band_share) if message.band_share else None,
-        (uav_m[0], uav_m[1], uav_m[2]) if uav_m else None,
-        np.array(message.gain_uav) if message.gain_uav else None,
-    )
+    return Plan(**_fields(message, "band_share", "gain_uav", uav_m=tuple(message.uav_m) or None))
+
+
+def _fields(message: Message, *optional_arrays: str, **given: Any) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for field in message.DESCRIPTOR.fields:
+        name, value = field.name, getattr(message, field.name)
+        if field.is_repeated:
+            found[name] = np.array(value) if value or name not in optional_arrays else None
+        else:
+            found[name] = None if field.has_presence and not message.HasField(name) else value
+    return found | given
 
 
 def _placement_from_wire(message: pb.Placement) -> Placement:

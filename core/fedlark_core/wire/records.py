@@ -1,11 +1,11 @@
 """Typed values with arrays in them, as a JSON document beside named tensors."""
 
 import json
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, create_model
 from pydantic_core import to_json
 
 from fedlark_core.arrays import Tensors
@@ -86,3 +86,11 @@ def _document(record: BaseModel, prefix: str, tensors: Tensors) -> dict[str, Any
         else:
             plain.add(name)
     return document | (record.model_dump(mode="json", include=plain, exclude_defaults=True) if plain else {})
+
+
+@cache
+def record_for(kind: Any) -> tuple[type[BaseModel], bool]:
+    """The record that carries a value of this type, and whether it is only wrapped in it, as `value`."""
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        return kind, False
+    return create_model("Value", __base__=Record, value=(kind, None if kind is type(None) else ...)), True

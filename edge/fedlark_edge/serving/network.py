@@ -10,33 +10,23 @@ from fedlark_core.arrays import Float32s
 from fedlark_core.errors import FedlarkError
 from fedlark_core.learning.trained_model import TrainedModel
 
-Layers = list[tuple[Float32s, Float32s]]
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
-def dense_layers(model: TrainedModel) -> Layers | None:
-    """Each layer's (inputs, outputs) matrix and bias, with SELU between layers; None for any other model."""
-    spec, encoding = model.blueprint.spec, model.blueprint.encoding
+def forward_pass(model: TrainedModel) -> Callable[[Float32s], Float32s]:
+    """From encoded rows to logits."""
+    spec, encoding = model.blueprint.spec, model.encoding
     hidden = {"student": spec.hidden, "softmax": ()}.get(spec.name)
     if hidden is None:
-        return None
+        model.blueprint.architecture.check_weights(model.weights)
+        return model.outputs
     shapes = list(pairwise((encoding.inputs, *hidden, len(encoding.classes))))
     ends = np.cumsum([size for inputs, outputs in shapes for size in (inputs * outputs, outputs)])
     if model.weights.shape != (ends[-1],):
         raise FedlarkError(f"the model should have {ends[-1]} weights, but has {model.weights.size}")
     pieces = np.split(model.weights.astype(np.float32), ends[:-1])
-    return [
-        (matrix.reshape(len(bias), -1).T.copy(), bias)
-        for matrix, bias in zip(pieces[::2], pieces[1::2], strict=True)
-    ]
-
-
-def forward_pass(model: TrainedModel) -> Callable[[Float32s], Float32s]:
-    """From encoded rows to logits."""
-    layers = dense_layers(model)
-    if layers is None:
-        architecture = model.blueprint.architecture
-        return lambda x: architecture.logits(model.weights, x)
+    pairs = zip(pieces[::2], pieces[1::2], strict=True)
+    layers = [(matrix.reshape(len(bias), -1).T.copy(), bias) for matrix, bias in pairs]
     # numpy is quickest on one row when operands have its shape or none.
     zero, alpha = np.array(0, np.float32), np.array(_SELU_ALPHA, np.float32)
     first_matrix, first_bias = layers[0][0], layers[0][1][None]

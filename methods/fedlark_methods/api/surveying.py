@@ -50,14 +50,13 @@ def findings(job: Job, private: bool = False) -> Findings:
 def check_budgets(job: Job, name: str, batch_rows: int | None = None, epochs: int | None = None) -> None:
     """Before anything is spent on these releases, leaves out the nodes whose cap would stop them."""
 
-    def work() -> Record:
-        replies = job.ask(
-            counting.check_budget(job.config.privacy, batch_rows, epochs), "checking privacy budgets"
-        )
-        job.exclude({node: replies.left_out[node][1] for node in replies.having("refused")})
-        return Record()
+    task = counting.check_budget(job.config.privacy, batch_rows, epochs)
 
-    job.once(f"budget/{name}", Record, work)
+    def work() -> None:
+        replies = job.ask(task, "checking privacy budgets")
+        job.exclude({node: replies.left_out[node][1] for node in replies.having("refused")})
+
+    job.once(f"budget/{name}", type(None), work)
 
 
 @dataclass(frozen=True)

@@ -35,15 +35,6 @@ class Uploaded(api.Record):
     y: NDArray[np.int16]
 
 
-class Gathered(api.State):
-    rows: Uploaded | None = None
-    sizes: list[int] = []
-
-
-class Taught(api.Record):
-    teacher: api.TrainedModel
-
-
 @api.method("kd-scr", ignores=[*api.ROUND_KEYS, "privacy"], **_SHARED)
 def kd_scr(job: api.Job) -> api.Outcome:
     """The teacher learns from real rows."""
@@ -72,7 +63,7 @@ def _distil(job: api.Job, level: api.Level, fine_tune: bool) -> api.Outcome:
     )
     most_rows = bisect_right(range(1, max(rows) + 1), most_in_all, key=lambda n: np.minimum(rows, n).sum())
     upload = Upload(level=level, survey=survey, most_rows=max(most_rows, 1), privacy=config.privacy)
-    teacher = job.once(f"teacher/{level}", Taught, lambda: Taught(teacher=_teach(job, upload))).teacher
+    teacher = job.once(f"teacher/{level}", api.TrainedModel, lambda: _teach(job, upload))
     students = job.alone(trainings=2 if fine_tune else 1, deadline_share=1 - _UPLOAD_DEADLINE_SHARE)
     return job.scored_round(distil(teacher, upload, config.model, config.alone.recipe, fine_tune), students)
 
@@ -90,7 +81,7 @@ def _teach(job: api.Job, upload: Upload) -> api.TrainedModel:
     workload = api.Workload(
         sizes, most_rows, 1, dict.fromkeys(most_rows, 0), deadline_share=_UPLOAD_DEADLINE_SHARE
     )
-    state = Gathered()
+    state: dict[str, Any] = {}
     for round_ in job.rounds(state, workload):
         replies = round_.ask(
             upload_rows(upload),
@@ -98,14 +89,9 @@ def _teach(job: api.Job, upload: Upload) -> api.TrainedModel:
             check=check,
         )
         parts = replies.at_least_one("the upload").values()
-        state.sizes = [len(part.y) for part in parts]
-        state.rows = Uploaded(
-            x=np.concatenate([part.x for part in parts]), y=np.concatenate([part.y for part in parts])
-        )
-    assert state.rows is not None
-    return train_teacher(
-        job, encoding, api.Examples(state.rows.x, state.rows.y.astype(np.int64)), state.sizes
-    )
+        state["sizes"] = np.array([len(part.y) for part in parts])
+        state |= {name: np.concatenate([getattr(part, name) for part in parts]) for name in ("x", "y")}
+    return train_teacher(job, encoding, api.Examples(state["x"], state["y"].astype(np.int64)), state["sizes"])
 
 
 @api.task(level=lambda asked: asked.upload.level)

@@ -46,7 +46,7 @@ class Progress(api.State):
 
 
 def train_teacher(
-    job: api.Job, encoding: api.Encoding, rows: api.Examples, sizes: list[int]
+    job: api.Job, encoding: api.Encoding, rows: api.Examples, sizes: api.Ints
 ) -> api.TrainedModel:
     """The weights of the lowest held-out loss. They are the same however often training was resumed."""
     settings: TeacherSettings = job.settings
@@ -88,7 +88,7 @@ def train_teacher(
     return model.with_weights(now.weights if stopping.best is None else stopping.best)
 
 
-def _split(rows: api.Examples, sizes: list[int], seed: int) -> tuple[api.Examples, api.Examples]:
+def _split(rows: api.Examples, sizes: api.Ints, seed: int) -> tuple[api.Examples, api.Examples]:
     """Training rows, and a random fifth of each upload; an upload may be sorted by class."""
     generator = api.generator_for(seed, "split")
     held = np.concatenate([generator.permutation(size) < int(_HELD_OUT_SHARE * size) for size in sizes])
