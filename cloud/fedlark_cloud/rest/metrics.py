@@ -27,7 +27,7 @@ class Metrics(Observer):
     def __init__(self, runs: RunStore, fleet: FleetView) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
-        self._book = runs
+        self._runs = runs
         self._scored: tuple[str, int] | None = None
         plain: dict[str, Any] = {"namespace": "fedlark", "registry": self.registry}
         by_method: dict[str, Any] = plain | {"labelnames": ["method"]}
@@ -57,7 +57,7 @@ class Metrics(Observer):
         )
         self._rejected = Counter("rejected_updates", "Answers that failed the cloud's checks.", **plain)
         self._left_out = Counter(
-            "nodes_left_out", "Times that a node gave no usable answer.", ["absence"], **plain
+            "nodes_left_out", "Times that a node gave no usable answer.", ["problem"], **plain
         )
         for metric, values in (
             (self._state, get_args(State)),
@@ -100,6 +100,6 @@ class Metrics(Observer):
 
     def _note_scores(self, record: RunRecord) -> None:
         with suppress(FedlarkError):  # A store that is down must not stop the run through its metrics.
-            result = self._book.result(record.id) if record.finished_methods else None
+            result = self._runs.result(record.id) if record.finished_methods else None
             for name, method in result.methods.items() if result else ():
                 self._edge_accuracy.labels(name).set(method.edge_accuracy)
