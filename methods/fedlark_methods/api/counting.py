@@ -93,7 +93,9 @@ def check_budget(node: Node, privacy: PrivacyConfig, batch_rows: int | None, epo
 @task(level=_level)
 def count_names(node: Node, columns: tuple[str, ...], noise: Noise | None) -> Names:
     """Of the classes, and of the values of these text columns."""
-    rows = node.rows.train
+    rows, labels = node.rows.train, node.rows.train.labels
+    if noise is None and node.dataset.held_out is not None:  # It may have classes that no node holds.
+        labels = np.concatenate([labels, node.dataset.held_out.labels])
     failure = Releases(node, noise.privacy).allowance.naming_failure if noise else 0.0
 
     def count(deviation: float, stream: SecureStream | None) -> Names:
@@ -104,7 +106,7 @@ def count_names(node: Node, columns: tuple[str, ...], noise: Noise | None) -> Na
                 )
             return {name: counts[name] for name in commonest(counts, _MOST_NAMES)}
 
-        classes = name_counts(rows.labels, rows.classes)
+        classes = name_counts(labels, rows.classes)
         public = np.array([classes.pop(name, 0.0) for name in PUBLIC_CLASSES])
         public = noisy(public, deviation, stream) if stream else public
         categories = {
