@@ -61,5 +61,6 @@ class ProgressBars(Observer):
         if name in self._started_s:
             took_s = time.monotonic() - self._started_s.pop(name)
             self._progress.update(self._bars[name], total=1, completed=1, detail=detail)
-            if not self._console.is_terminal and name != "data":
+            # A refusal has a line of its own, with the cause.
+            if not self._console.is_terminal and name != "data" and detail != "refused":
                 self._console.print(f"{name}: {detail} in {took_s:.1f} s")
