@@ -11,12 +11,10 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import roc_auc_score
 
 import fedlark
-from fedlark_cloud.rounds.exchange import NoFacts, Question
-from fedlark_cloud.survey import findings
 from fedlark_core.config.data import DataConfig
-from fedlark_core.tasks.private import UploadRows
 from fedlark_edge.data.datasets import open_dataset
 from fedlark_edge.data.simulator import simulate_link
+from fedlark_methods.built_in.distillation.method import Upload, upload_rows
 
 UPLOADS = {"raw": "real rows (kd-scr)", "smote": "plain SMOTE", "private": "default: SMOTE on a DP sample"}
 LINKS = DataConfig(rows=1500, train_share=1 / 3, validation_share=1 / 3)
@@ -62,22 +60,17 @@ def audit(nodes: int = 24, seed: int = 0) -> pd.DataFrame:
     @fedlark.method("audit")
     def collect(job: fedlark.Job) -> fedlark.Outcome:
         for source in UPLOADS:
-            survey = findings(job, private=source == "private")
+            survey = fedlark.findings(job, private=source == "private")
             encoding = survey.encoding
-            question = Question(
-                UploadRows(source=source, encoding=encoding, most_rows=10**6),
-                NoFacts,
-                {"quantiles": survey.quantiles},
-                layout={"x": (np.dtype("f4"), (None, None)), "y": (np.dtype("i2"), (None,))},
-            )
-            for answer in job.ask(question, "uploading"):
-                rows = dataset.read(answer.node)
+            asked = Upload(level=source, survey=survey, most_rows=10**6, privacy=job.config.privacy)
+            for node, reply in job.ask(upload_rows(asked), "uploading").items():
+                rows = dataset.read(node)
                 members, others, reference = (
                     points(encoding.features(part), encoding.labels(part))
                     for part in (rows.train, rows.validation, rows.test)
                 )
                 is_other = np.arange(len(members) + len(others)) >= len(members)
-                upload, candidates = points(**answer.tensors), np.vstack([members, others])
+                upload, candidates = points(reply.x, reply.y), np.vstack([members, others])
                 aucs = {
                     name: roc_auc_score(is_other, attack(candidates, upload, reference))
                     for name, attack in ATTACKS.items()

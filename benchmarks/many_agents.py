@@ -16,12 +16,13 @@ import grpc
 import workload_w as w
 from deployed import Deployment, per_round, rounds_done
 
+from fedlark_core.v1 import fleet_pb2 as pb
+from fedlark_core.v1.fleet_pb2_grpc import FleetStub
 from fedlark_core.wire import orders
 from fedlark_core.wire.channels import CLIENT_OPTIONS
 from fedlark_core.wire.chunks import Joiner, split
 from fedlark_core.wire.credentials import Credential
-from fedlark_core.v1 import fleet_pb2 as pb
-from fedlark_core.v1.fleet_pb2_grpc import FleetStub
+from fedlark_core.wire.messages import Offer
 from fedlark_edge.agent import Agent
 from fedlark_edge.catalog import Catalog
 from fedlark_edge.options import EdgeOptions
@@ -37,11 +38,10 @@ class Answers:
     def to(self, order):
         if order.id > self._order_id:
             read = orders.read_order(order)
-            (reply,) = self._agent.handle(
-                replace(read, assignments=(replace(read.assignments[0], node="real"),))
-            )
+            settings = {"real": read.settings[read.nodes[0]]} if read.settings else {}
+            (reply,) = self._agent.handle(replace(read, nodes=("real",), settings=settings))
             self._order_id, self._reply = order.id, orders.write_reply(reply)
-        self._reply.node = order.assignments[0].node
+        self._reply.node = order.nodes[0].node
         return pb.Replies(order_id=order.id, replies=[self._reply])
 
 
@@ -54,11 +54,12 @@ async def light_agent(address, credential, node, answers):
             for chunk in split(pb.AgentMessage(**kind).SerializeToString()):
                 await call.write(chunk)
 
-        await send(hello=pb.Hello(protocol=wire.PROTOCOL))
+        await send(hello=pb.Hello(protocol=orders.PROTOCOL, version=orders.VERSION))
         async for chunk in call:
             message = pb.CloudMessage.FromString(joiner.add(chunk) or b"")
             if message.HasField("open"):
-                await send(offer=pb.Offer(open_id=message.open.id, dataset="own", nodes=[node]))
+                offer = Offer(dataset="own", nodes=(node,)).model_dump_json()
+                await send(offer=pb.Offer(open_id=message.open.id, offer_json=offer))
             elif message.HasField("order"):
                 await send(replies=answers.to(message.order))
 

@@ -12,8 +12,8 @@ import numpy as np
 from road import DEADLINE_S, PLANNING, Drive, dynamic_steps, fixed_steps, names
 
 from fedlark_core.config.radio import RadioConfig
-from fedlark_core.radio.planning import Placement
 from fedlark_core.radio.mobility import positions
+from fedlark_core.radio.planning import Placement
 
 SEEDS = range(10)
 TARGET_GAP = 1e-3

@@ -11,12 +11,11 @@ import onnxruntime
 import torch
 
 from fedlark import Predictor
-from fedlark_core.config.data import DataConfig
 from fedlark_core.config.model import ModelSpec
 from fedlark_core.learning.encoding import fit_encoding
-from fedlark_core.rows import BINARY_CLASSES, Rows
-from fedlark_core.learning.trained_model import Blueprint, TrainedModel
 from fedlark_core.learning.export import to_onnx
+from fedlark_core.learning.trained_model import Blueprint, TrainedModel
+from fedlark_core.rows import BINARY_CLASSES, Rows
 
 CALLS = 20_000
 NUMERIC = ("mcs", *(f"x{index}" for index in range(11)))
@@ -27,7 +26,7 @@ def student() -> TrainedModel:
     values[0, 1] = np.nan
     categories = {"modulation": ("16qam", "64qam", "qpsk")}
     rows = Rows(values, (*NUMERIC, "modulation"), np.zeros(100, np.int64), BINARY_CLASSES, categories)
-    blueprint = Blueprint(spec=ModelSpec(), encoding=fit_encoding(rows, DataConfig(), "robust"))
+    blueprint = Blueprint(spec=ModelSpec(), encoding=fit_encoding(rows, "robust"))
     return TrainedModel(blueprint, blueprint.architecture.initial(0))
 
 

@@ -15,8 +15,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from fedlark_core.config.model import ModelSpec, Recipe
 from fedlark_core.learning.models.architecture import architecture
+from fedlark_core.learning.training.trainer import DpSgd, Training, train
 from fedlark_core.secure_random import SecureStream
-from fedlark_core.learning.training.trainer import DpSgd, Job, train
 
 STUDENT = architecture(ModelSpec(**w.SETTINGS["model"]), w.WIDTHS[0], 2)
 RECIPE = Recipe(**w.SETTINGS["recipe"])
@@ -34,15 +34,15 @@ def cpu_s(work, repeats=3):
 
 
 def fedlark_epoch(nodes, private=False):
-    def job(index):
+    def training(index):
         x, y = (part.numpy() for part in w.training_tensors(index))
         privacy = (
             DpSgd(NOISE_MULTIPLIER, w.BATCH_ROWS / w.TRAIN_ROWS, CLIP, SecureStream()) if private else None
         )
-        return Job(weights, x, y, EPOCH_STEPS, index, privacy=privacy)
+        return Training(weights, x, y, EPOCH_STEPS, index, privacy=privacy)
 
     weights = STUDENT.initial(0)
-    return lambda: train(STUDENT, RECIPE, [job(index) for index in range(nodes)])
+    return lambda: train(STUDENT, RECIPE, [training(index) for index in range(nodes)])
 
 
 def torch_epoch(nodes):

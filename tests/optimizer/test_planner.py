@@ -8,11 +8,11 @@ from scipy.optimize import minimize_scalar
 
 from fedlark_core.config.radio import RadioConfig
 from fedlark_core.errors import FedlarkError
-from fedlark_core.radio.planning import Links, Placement, PlanRequest
 from fedlark_core.radio.channel import relay_gain
 from fedlark_core.radio.csi import Csi
 from fedlark_core.radio.energy import charge
 from fedlark_core.radio.mobility import positions
+from fedlark_core.radio.planning import Links, Placement, PlanRequest
 from fedlark_optimizer.planner import DirectPlanner
 from support.planning import random_links, round_cost, searched_energy_j
 

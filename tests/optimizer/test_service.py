@@ -8,14 +8,14 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from road import road_links
 
 from fedlark_cloud.gateway.grpc_planner import GrpcPlanner
+from fedlark_core.config.limits import MAX_NODES
 from fedlark_core.config.radio import RadioConfig
 from fedlark_core.errors import FedlarkError, UnavailableError
+from fedlark_core.radio.planning import Placement, PlanRequest
+from fedlark_core.v1 import optimizer_pb2, optimizer_pb2_grpc
 from fedlark_core.wire.channels import open_channel
 from fedlark_core.wire.credentials import Credential, Identity
 from fedlark_core.wire.plans import request_to_wire
-from fedlark_core.radio.planning import Placement, PlanRequest
-from fedlark_core.config.limits import MAX_NODES
-from fedlark_core.v1 import optimizer_pb2, optimizer_pb2_grpc
 from fedlark_optimizer.planner import DirectPlanner
 from fedlark_optimizer.service import serve
 

@@ -51,12 +51,30 @@ def test_the_global_search_equals_brute_force(seed):
     assert solve_global(problem).energy_j == pytest.approx(brute_force_j(links, problem), rel=1e-7)
 
 
+def starts_in_time(links, problem):
+    """Whether some eta meets the deadline at full speed and power, with relays where they save most time."""
+    direct_s, relayed_s = (
+        round_cost(links, via, links.f_max_hz, links.p_max_w, 0)[1] for via in (False, True)
+    )
+    relayed = np.argsort(np.argsort(relayed_s - direct_s)) < links.relay_slots
+    eta = 1 / (1 + np.exp(np.linspace(-12, 12, 2001)))[:, None]
+    cycles = -problem.steps_per_halving * np.log2(eta) * links.cycles_per_step
+    _, time_s = round_cost(links, relayed & (relayed_s < direct_s), links.f_max_hz, links.p_max_w, cycles)
+    return (problem.progress / (1 - eta) * time_s).max(axis=1).min() <= problem.deadline_s
+
+
+def test_the_baseline_can_start_on_most_of_the_random_problems():
+    fleets = [random_links(seed, most_nodes=30) for seed in range(100)]
+    assert sum(starts_in_time(links, feasible_problem(links, seed)) for seed, links in enumerate(fleets)) > 80
+
+
 @pytest.mark.parametrize("seed", range(100))
 def test_both_methods_meet_every_constraint_and_the_global_one_is_never_worse(seed):
     links = random_links(seed, most_nodes=30)
     problem = feasible_problem(links, seed)
     best, baseline = solve_global(problem), solve_alternating(problem)
-    for solution in filter(None, (best, baseline)):
+    assert (baseline is not None) == starts_in_time(links, problem)
+    for solution in (best, baseline) if baseline else (best,):
         f_hz, p_w, _, relayed, _ = solution.allocation
         cycles = -problem.steps_per_halving * math.log2(solution.eta) * links.cycles_per_step
         energy_j, time_s = round_cost(links, relayed, f_hz, p_w, cycles)

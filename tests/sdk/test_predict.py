@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import fedlark
 from fedlark.cli import app
 from fedlark.spreadsheet import safe_csv
-from fedlark_core.tensors import load_tensors, save_tensors
+from fedlark_core.tensors import save_tensors
 from fedlark_edge.serving.kept import model_key
 from fedlark_edge.state import NodeState
 from support import REPOSITORY

@@ -6,8 +6,9 @@ from grpc import StatusCode
 
 from fedlark_cloud.gateway.service import MAX_HELLO_BYTES, MAX_JOINS_PER_MINUTE
 from fedlark_core.errors import FedlarkError, UnavailableError
-from fedlark_core.wire.credentials import Identity
 from fedlark_core.v1 import fleet_pb2 as pb
+from fedlark_core.wire.credentials import Identity
+from fedlark_core.wire.orders import PROTOCOL, VERSION
 from support.deployment import until
 from support.gateway import Gateway
 
@@ -84,9 +85,17 @@ def test_a_device_may_join_only_so_often(gateway):
 
 
 def test_another_protocol_version_is_named(gateway):
-    code, details = gateway.puppet(protocol=1).ending()
+    code, details = gateway.puppet(protocol=1, version="0.0.7").ending()
     assert code == StatusCode.FAILED_PRECONDITION
-    assert "protocol 1" in details
+    assert "0.0.7 (protocol 1)" in details and f"{VERSION} (protocol {PROTOCOL})" in details
+
+
+def test_another_release_of_the_same_protocol_joins_and_is_named(gateway, caplog):
+    gateway.joined(name="current")
+    assert gateway.puppet(name="older", version="0.0.7").take("welcome").version == VERSION
+    until(lambda: "'older' runs fedlark '0.0.7'" in caplog.text)
+    assert "'current' runs" not in caplog.text
+    assert [agent.version for agent in gateway.fleet.agents()] == [VERSION, "0.0.7"]
 
 
 def test_an_oversized_hello_is_refused(gateway):

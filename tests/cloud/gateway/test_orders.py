@@ -9,7 +9,7 @@ from support.gateway import Gateway
 
 
 def nodes_of(order):
-    return sorted(assignment.node for assignment in order.assignments)
+    return sorted(own.node for own in order.nodes)
 
 
 def test_an_order_is_shared_out_and_each_node_answers_once(gateway):
@@ -17,7 +17,7 @@ def test_an_order_is_shared_out_and_each_node_answers_once(gateway):
     replies = gateway.ask("abcd", payload=b"model")
     orders = [agent.take("order") for agent in agents]
     for agent, order in zip(agents, orders, strict=True):
-        assert (len(order.assignments), order.payload) == (2, b"model")
+        assert (len(order.nodes), order.payload) == (2, b"model")
         agent.answer(order, b"update")
     assert [(reply.node, reply.payload) for reply in replies.result()] == [(n, b"update") for n in "abcd"]
 
@@ -32,7 +32,7 @@ def test_the_order_of_a_lost_agent_goes_to_another_under_a_higher_fence(gateway)
     lost.outbox.put(None)
     again = other.take("order")
     assert nodes_of(again) == [undone]
-    assert again.assignments[0].fence > dropped.assignments[0].fence
+    assert again.nodes[0].fence > dropped.nodes[0].fence
     other.answer(again, b"moved")
     payloads = {reply.node: reply.payload for reply in replies.result()}
     assert (len(payloads), payloads[done], payloads[undone]) == (4, b"before the crash", b"moved")
@@ -87,7 +87,7 @@ def test_tensors_larger_than_a_grpc_message_travel_both_ways(gateway):
     model, own, update = os.urandom(9_000_000), os.urandom(5_000_000), os.urandom(9_000_001)
     replies = gateway.ask("a", payload=model, own=own)
     order = agent.take("order")
-    assert (order.payload == model, order.assignments[0].payload == own) == (True, True)
+    assert (order.payload == model, order.nodes[0].payload == own) == (True, True)
     agent.answer(order, update)
     assert replies.result()[0].payload == update
 

@@ -6,13 +6,13 @@ from contextlib import ExitStack, closing
 import pytest
 
 from fedlark_core.errors import FedlarkError
+from fedlark_core.tasks import HANDLERS
 from fedlark_core.tasks.basic import Describe
 from fedlark_edge.agent import Agent
 from fedlark_edge.catalog import Catalog
 from fedlark_edge.options import EdgeOptions
 from fedlark_edge.service import serve
 from fedlark_edge.uplink import Uplink
-from fedlark_edge.work import HANDLERS
 from support.deployment import until
 from support.tables import frames_table
 
@@ -33,7 +33,7 @@ def start(gateway, tmp_path):
 
 
 def fail_with(monkeypatch, error):
-    def handler(work):
+    def handler(node, task):
         raise error
 
     monkeypatch.setitem(HANDLERS, "Describe", (Describe, handler))

@@ -6,6 +6,7 @@ import pytest
 from fedlark.client import ApiError
 from fedlark_cloud.rest import events, output_routes
 from fedlark_cloud.rest.models import Health
+from fedlark_cloud.runs.tables import result_tables
 from fedlark_core.errors import FedlarkError, UnavailableError
 from fedlark_core.learning.trained_model import TrainedModel
 from support.results import made_up_result, made_up_round, method_result
@@ -14,14 +15,16 @@ from support.web import SMALL
 
 def test_outputs_are_those_in_the_store(finished):
     cloud, run_id = finished
-    client, book = cloud.client, cloud.queue.book
-    assert client.result(run_id) == book.result(run_id)
+    client, runs = cloud.client, cloud.queue.runs
+    assert client.result(run_id) == runs.result(run_id)
     assert [(one.method, one.round) for one in client.rounds(run_id)] == [
         ("local", 1), ("fedavg", 1), ("fedavg", 2), ("fedavg", 3),
     ]  # fmt: skip
     assert len(client.rounds(run_id, "fedavg")) == 3
     assert TrainedModel.from_bytes(client.model(run_id)).weights.size > 1000
-    assert f"{100 * book.result(run_id).methods['fedavg'].edge_accuracy:.1f}" in client.report(run_id)
+    assert f"{100 * runs.result(run_id).methods['fedavg'].edge_accuracy:.1f}" in client.report(run_id)
+    served = cloud.http.get(f"/v1/runs/{run_id}/tables").json()
+    assert [table["rows"] for table in served] == [table.rows for table in result_tables(runs.result(run_id))]
     with pytest.raises(ApiError, match="global model are: fedavg"):
         client.model(run_id, "local")
     status = client.status()
@@ -129,7 +132,7 @@ def test_runs_queue_and_can_be_cancelled_and_deleted(cloud):
 
     client.delete(first)
     assert [run.id for run in client.runs()] == [third, second]
-    assert cloud.queue.book.result(first) is None
+    assert cloud.queue.runs.result(first) is None
     for unknown in (first, "..", "", "a/b"):
         with pytest.raises(ApiError) as refusal:
             client.delete(unknown)
@@ -141,7 +144,7 @@ def test_status_answers_while_the_store_is_down(finished, monkeypatch):
         raise UnavailableError("waiting for Redis")
 
     cloud, run_id = finished
-    monkeypatch.setattr(cloud.queue.book.store, "get", down)
+    monkeypatch.setattr(cloud.queue.runs.store, "get", down)
     assert cloud.http.get(f"/v1/runs/{run_id}").json() == {
         "code": "unavailable",
         "detail": "waiting for Redis",

@@ -1,18 +1,23 @@
 from collections import Counter
 
 import pytest
-from vehicles_study import write_digits
 
 from fedlark_core.config.build import build_config
 from fedlark_core.config.data import DataConfig
 from fedlark_core.errors import FedlarkError
+from fedlark_core.wire.messages import Reading
+from fedlark_edge.agent import Agent
 from fedlark_edge.catalog import Catalog
-from fedlark_edge.data.vehicles import open_vehicles
+from fedlark_edge.data.datasets import open_dataset
+from fedlark_edge.options import EdgeOptions
 from support import shared
+from support.tables import written
 
 
 def dealt(vehicles, source="mnist", seed=0, labels=3):
-    dataset = open_vehicles(source, DataConfig(nodes=vehicles, classes_per_node=labels), seed)
+    dataset = open_dataset(
+        source, DataConfig(partition="vehicles", nodes=vehicles, classes_per_node=labels), seed
+    )
     return dataset, [dataset.read(node) for node in dataset.nodes]
 
 
@@ -26,7 +31,7 @@ def test_ten_vehicles_hold_the_published_counts_and_labels():
     assert [len(node.test) for node in nodes] == [35, 17, 28, 47, 23, 24, 19, 27, 19, 55]
     for k, node in enumerate(nodes):
         assert set(node.train.labels) == set(node.test.labels) == {k, (k + 1) % 10, (k + 2) % 10}
-    assert (len(dataset.held_out), dataset.shared_images) == (5000 - 1160 - 294, 0)
+    assert (len(dataset.held_out), dataset.shared_rows) == (5000 - 1160 - 294, 0)
 
 
 @pytest.mark.parametrize("vehicles", [1, 10, 50, 300])
@@ -36,8 +41,8 @@ def test_training_test_and_held_out_images_never_meet(vehicles):
     held_out = pictures(dataset.held_out)
     assert len(train) + len(test) + len(held_out) == len(train | test | held_out) == 5000
     assert len(held_out) >= 1000
-    assert dataset.shared_images == sum(count > 1 for count in (train + test).values())
-    assert (dataset.shared_images > 0) == (vehicles >= 50)
+    assert dataset.shared_rows == sum(count > 1 for count in (train + test).values())
+    assert (dataset.shared_rows > 0) == (vehicles >= 50)
     assert all(len(pictures(node.train)) == len(node.train) for node in nodes)
 
 
@@ -51,18 +56,21 @@ def test_idx_files_are_dealt_but_not_taken_for_public():
     assert (len(dataset.held_out), dataset.is_public) == (10_000 - 1454, False)
 
 
-def test_an_agents_own_data_serves_the_study_only_if_it_is_images(tmp_path):
-    catalog, config = Catalog({"own": tmp_path}), build_config("vehicles")
-    (tmp_path / "radio.csv").write_text("snr,error\n1,0\n")
-    assert not catalog.suits(config)
-    write_digits(tmp_path)
-    assert catalog.suits(config)
+def test_the_preset_reads_mnist_on_an_agent_that_has_tables_of_its_own(tmp_path):
+    written(tmp_path, "snr,error\n1,0\n")
+    agent = Agent(Catalog({"own": tmp_path}, Reading()), EdgeOptions(tmp_path / ".state"))
+    offer = agent.offer(Reading(data=build_config("vehicles").data), None)
+    assert (offer.dataset, offer.kind, offer.has_held_out, len(offer.nodes)) == ("mnist", "images", True, 10)
 
 
-def test_tables_and_too_many_labels_are_refused(tmp_path):
-    with pytest.raises(FedlarkError, match="needs images"):
-        dealt(10, "simulated")
-    with pytest.raises(FedlarkError, match="no IDX images"):
+def test_tables_are_dealt_like_images():
+    dataset, nodes = dealt(2, "simulated", labels=1)
+    assert [(len(node.train), set(node.train.labels)) for node in nodes] == [(138, {0}), (67, {1})]
+    assert (dataset.kind, dataset.simulated) == ("tables", True) and len(dataset.held_out) > 1000
+
+
+def test_an_empty_folder_and_too_many_labels_are_refused(tmp_path):
+    with pytest.raises(FedlarkError, match="holds no table"):
         dealt(10, tmp_path)
     with pytest.raises(FedlarkError, match="10 labels, too few"):
         dealt(10, labels=11)

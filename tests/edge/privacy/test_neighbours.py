@@ -10,20 +10,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedlark_cloud.storage.store import SqliteStore
-from fedlark_core.tensors import load_tensors, save_tensors
-from fedlark_core.config.build import build_config
 from fedlark_core.config.data import DataConfig
 from fedlark_core.config.model import ModelSpec, Recipe
 from fedlark_core.errors import FedlarkError
 from fedlark_core.learning.models.architecture import architecture
+from fedlark_core.learning.training.trainer import DpSgd, Training, train
 from fedlark_core.secure_random import SecureStream
-from fedlark_core.learning.training.trainer import DpSgd, Job, train
-from fedlark_edge import scoring
+from fedlark_core.tensors import load_tensors
+from fedlark_core.wire.messages import Reading
+from fedlark_edge import releases
 from fedlark_edge.catalog import Catalog
 from fedlark_edge.privacy import counts, synthesizer
 from fedlark_edge.privacy.accountant import ORDERS
 from fedlark_edge.state import NodeState
-from fedlark_edge.tasks import survey
+from fedlark_methods.api import counting
 from support.engine import Rig
 from support.tables import frames_table
 
@@ -55,7 +55,7 @@ def transcript(folder, frame, run_settings, share="private", replayed=None):
         heard.append((order.task_kind, reply, is_release))
         return replayed[len(heard) - 1][1] if replayed and is_release else reply
 
-    operator = build_config("frames", {"data.ignore": ["t", "imsi"]})
+    operator = Reading(data=DataConfig(ignore=("t", "imsi")))
     catalog = Catalog({"own": {"radio": frame}}, operator)
     try:
         rig = Rig(folder, {**TEACHER, **run_settings}, meddle, data=catalog, share=share)
@@ -79,7 +79,7 @@ HOSTILE_DATA = {
     "bounds": st.dictionaries(COLUMNS, st.just([0, 1e-25]), max_size=2),
     "train_share": st.sampled_from([0.013, 0.014]),
     "validation_share": st.just(0.59),
-    "partition": st.sampled_from(["iid", "label-skew", "dirichlet"]),
+    "partition": st.sampled_from(["iid", "label-skew", "dirichlet", "vehicles"]),
     "nodes": st.just(600),
     "classes_per_node": st.just(1),
     "dirichlet_alpha": st.just(1e-3),
@@ -150,7 +150,7 @@ def grid_with_fixed_draws(grid_ranks, *arguments):
 @pytest.mark.parametrize("change", CHANGES)
 def test_the_ledger_holds_what_each_noisy_count_really_moves_by(tmp_path, monkeypatch, change):
     """The second table's agent is handed the first's noisy values, so that both ask the same questions."""
-    releases, real_noisy = [[], []], counts.noisy
+    sent, real_noisy = [[], []], counts.noisy
 
     # Each row's own uniform draw must follow the row. Fixing them all does that.
     monkeypatch.setattr(synthesizer, "_grid_ranks", partial(grid_with_fixed_draws, synthesizer._grid_ranks))
@@ -158,8 +158,8 @@ def test_the_ledger_holds_what_each_noisy_count_really_moves_by(tmp_path, monkey
     def watch(side):
         def noisy(values, noise, stream):
             made = real_noisy(values, noise, stream)
-            releases[side].append((np.array(values, float), noise, made))
-            return releases[0][len(releases[side]) - 1][2]
+            sent[side].append((np.array(values, float), noise, made))
+            return sent[0][len(sent[side]) - 1][2]
 
         def frequent_names(found, noise, failure, reach, stream):
             names = ["qpsk", "16qam", "64qam"] if found else []  # A lone name is left to the threshold.
@@ -167,14 +167,14 @@ def test_the_ledger_holds_what_each_noisy_count_really_moves_by(tmp_path, monkey
                 zip(names, noisy(np.array([found[name] for name in names]), noise, stream), strict=True)
             )
 
-        for module in (survey, synthesizer, scoring):
+        for module in (counting, synthesizer, releases):
             monkeypatch.setattr(module, "noisy", noisy)
-        monkeypatch.setattr(survey, "frequent_names", frequent_names)
+        monkeypatch.setattr(counting, "frequent_names", frequent_names)
 
     for side, frame in enumerate([table(rows=3000), table(change, rows=3000)]):
         watch(side)
         transcript(tmp_path / str(side), frame, {"methods": ["kd-smote"]})
-    losses = [np.sum((a - b) ** 2) / (2 * noise**2) for (a, noise, _), (b, *_) in zip(*releases, strict=True)]
+    losses = [np.sum((a - b) ** 2) / (2 * noise**2) for (a, noise, _), (b, *_) in zip(*sent, strict=True)]
     recorded = NodeState(tmp_path / "0" / "state", "own", "radio").spent().rdp[0] / ORDERS[0]
     assert len(losses) >= 14
     assert 0.01 * recorded < sum(losses) <= recorded
@@ -203,5 +203,5 @@ def test_a_row_that_overflows_the_model_leaves_no_trace_of_it(model):
     x, y = np.ones((20, 3), np.float32), np.arange(20) % 2
     x[5] = 3e38
     privacy = DpSgd(noise_multiplier=1, sample_rate=1, clip=1, stream=SecureStream(b"test"))
-    [trained] = train(shape, Recipe(), [Job(100 * shape.initial(0), x, y, 1, 0, privacy=privacy)])
+    [trained] = train(shape, Recipe(), [Training(100 * shape.initial(0), x, y, 1, 0, privacy=privacy)])
     assert np.isfinite(trained.weights).all()

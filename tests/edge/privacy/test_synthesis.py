@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
 
-from fedlark_core.config.data import DataConfig
 from fedlark_core.learning.encoding import fit_encoding
 from fedlark_core.rows import Rows
 from fedlark_core.secure_random import SecureStream
-from fedlark_methods.built_in.distillation.smote import smote
 from fedlark_edge.privacy.synthesizer import private_sample
+from fedlark_methods.built_in.distillation.smote import smote
 
 NOISE = 1.7
 """That of an epsilon near 6."""
@@ -19,7 +18,7 @@ def rows_of(values, labels, categories=None):
 
 def sample_of(rows, public=None, stream=None):
     public = rows if public is None else public
-    encoding = fit_encoding(public, DataConfig(), "robust")
+    encoding = fit_encoding(public, "robust")
     numeric = encoding.table(public)[:, : len(encoding.numeric)].astype(float)
     quantiles = np.nanquantile(numeric, np.linspace(0, 1, 129), axis=0).T
     return private_sample(rows, len(public), encoding, quantiles, NOISE, stream or SecureStream(b"test"))

@@ -8,12 +8,12 @@ import pytest
 
 import fedlark
 from fedlark.run_folder import STORE
-from fedlark_methods.api.histogram import FIXED_EDGES, Histogram
 from fedlark_cloud.storage.run_store import RunStore
 from fedlark_cloud.storage.store import SqliteStore
-from fedlark_core.tensors import load_tensors, save_tensors
-from fedlark_core.rows import Rows
 from fedlark_core.learning.trained_model import TrainedModel
+from fedlark_core.rows import Rows
+from fedlark_core.tensors import load_tensors, save_tensors
+from fedlark_methods.api.histogram import FIXED_EDGES, Histogram
 from support.engine import Rig
 
 QUICK = {"rounds": 1, "local_epochs": 1, "model.hidden": [4], "data.train_share": 0.8}
@@ -40,7 +40,9 @@ def frames(nodes=6, rows=1000):
 def surveyed(data, method, **settings):
     result = fedlark.run(data=data, seed=0, methods=[method], settings=QUICK | settings)
     with closing(SqliteStore(result.folder / STORE)) as store:
-        return result, TrainedModel.from_bytes(RunStore(store).model(result.run_id, method)).blueprint.encoding
+        return result, TrainedModel.from_bytes(
+            RunStore(store).model(result.run_id, method)
+        ).blueprint.encoding
 
 
 @pytest.mark.parametrize(("method", "tolerance"), [("fedavg", 0.05), ("dp-fed", 0.35)])
@@ -181,8 +183,7 @@ def test_a_node_that_reports_its_rows_in_every_bin_has_no_effect(tmp_path):
 
     rig = Rig(tmp_path, meddle=everywhere)
     assert rig.run().methods["fedavg"].dropped == {"link00": "it counted more rows than it has"}
-    model = TrainedModel.from_bytes(rig.book.model(rig.record.id, "fedavg"))
-    assert 2 < model.blueprint.encoding.numeric["snr_db"].width < 10
+    assert 2 < rig.model().encoding.numeric["snr_db"].width < 10
 
 
 @pytest.mark.parametrize("claim", [2**27, 2**32])

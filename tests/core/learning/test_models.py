@@ -12,7 +12,7 @@ from fedlark_core.learning.models.architecture import architecture, flatten
 from fedlark_core.learning.models.cbsdnn import BidirectionalSru
 from fedlark_core.learning.models.randomness import SeededDropout
 from fedlark_core.learning.models.registry import register_model
-from fedlark_core.learning.training.trainer import Job, train
+from fedlark_core.learning.training.trainer import Training, train
 
 
 def own(factory, inputs=4, classes=2):
@@ -68,15 +68,17 @@ def test_the_cnn_learns_where_a_spot_is():
     x = rows(200, 784) * 0.1
     x[np.arange(200), 100 + 500 * y] += 3
     recipe = Recipe(optimizer="adam", learning_rate=0.01, batch_rows=20)
-    (result,) = train(arch, recipe, [Job(arch.initial(0), x[:100], y[:100], 30, 0)])
+    (result,) = train(arch, recipe, [Training(arch.initial(0), x[:100], y[:100], 30, 0)])
     assert (arch.logits(result.weights, x[100:]).argmax(1) == y[100:]).all()
 
 
 def test_batch_norm_statistics_and_counters_average():
     arch = own(lambda inputs, classes: nn.Sequential(nn.BatchNorm1d(inputs), nn.Linear(inputs, classes)))
     x, y = rows(20, 4), np.arange(20) % 2
-    jobs = [Job(arch.initial(0), x + shift, y, steps, 0) for shift, steps in [(0, 1), (5, 2), (-2, 2)]]
-    trained = [result.weights for result in train(arch, Recipe(), jobs)]
+    trainings = [
+        Training(arch.initial(0), x + shift, y, steps, 0) for shift, steps in [(0, 1), (5, 2), (-2, 2)]
+    ]
+    trained = [result.weights for result in train(arch, Recipe(), trainings)]
     layers = [arch.module(weights)[0] for weights in trained]
     mean = arch.module(np.mean(trained, axis=0))[0]
     assert arch.size - arch.parameter_count == 4 + 4 + 1
@@ -90,9 +92,9 @@ def test_frozen_parameters_stay_and_lazy_layers_work():
             nn.Linear(inputs, 3).requires_grad_(False), nn.LazyLinear(classes)
         )
     )
-    job = Job(arch.initial(0), rows(20, 4), np.arange(20) % 2, 3, 0)
-    (result,) = train(arch, Recipe(weight_decay=0.1), [job])
-    assert (result.weights != job.weights).tolist() == [True] * 8 + [False] * 15
+    training = Training(arch.initial(0), rows(20, 4), np.arange(20) % 2, 3, 0)
+    (result,) = train(arch, Recipe(weight_decay=0.1), [training])
+    assert (result.weights != training.weights).tolist() == [True] * 8 + [False] * 15
 
 
 def test_a_module_that_writes_to_its_input_leaves_the_rows_alone():

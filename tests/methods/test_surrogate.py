@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax, softmax
 
-from fedlark_core.tensors import load_tensors, save_tensors
 from fedlark_core.errors import FedlarkError
 from fedlark_core.radio.csi import Csi
+from fedlark_core.tensors import load_tensors
 from fedlark_edge.csi.sources import open_channel
-from fedlark_edge.data.vehicles import open_vehicles
+from fedlark_edge.data.datasets import open_dataset
 from support.vehicles import RoadRig
 
 SHORT = {"planning.progress": 4, "deadline_s": 4, "data.nodes": 6, "radio.relay_slots": 2}
@@ -28,7 +28,7 @@ def rounds_of(rig, method):
 
 def test_the_model_and_its_scores_match_a_plain_implementation(study):
     rig, result = study
-    dataset = open_vehicles(rig.images, rig.config.data, seed=0)
+    dataset = open_dataset(rig.images, rig.config.data, seed=0)
     nodes = [dataset.read(node).train for node in dataset.nodes]
     pixels = np.concatenate([rows.values for rows in nodes]).astype(float)
 
@@ -110,10 +110,25 @@ def test_a_longer_step_is_planned_with_fewer_passes(tmp_path):
     assert plan.steps == np.ceil(2 / ((2 - 5 * 0.1) * 0.1 * 3) * np.log2(1 / plan.eta))
 
 
-@pytest.mark.parametrize("change", [{"recipe.momentum": 0.9}, {"recipe.learning_rate": 0.4}], ids=str)
-def test_a_recipe_outside_the_bound_is_refused(tmp_path, change):
-    with pytest.raises(FedlarkError, match="recipe"):
-        RoadRig(tmp_path, {"methods": ["bs-dyni"], **change}).run()
+def test_a_step_outside_the_bound_is_refused(tmp_path):
+    with pytest.raises(FedlarkError, match=r"recipe\.learning_rate"):
+        RoadRig(tmp_path, {"methods": ["bs-dyni"], "recipe.learning_rate": 0.4}).run()
+
+
+def test_the_rest_of_the_recipe_has_no_effect_and_the_result_says_so(tmp_path):
+    settings = {"methods": ["bs-dyni"], "rounds": 2, "local_epochs": 3}
+    rest = {
+        "recipe.optimizer": "adam",
+        "recipe.momentum": 0.9,
+        "recipe.weight_decay": 1,
+        "recipe.proximal": 1,
+    }
+    plain, changed = RoadRig(tmp_path / "plain", settings), RoadRig(tmp_path / "changed", settings | rest)
+    plain.run()
+    result = changed.run()
+    assert set(result.config.unused) == set(rest)
+    assert any(all(key in note for key in rest) for note in result.notes)
+    np.testing.assert_array_equal(changed.weights("bs-dyni"), plain.weights("bs-dyni"))
 
 
 def test_the_operators_images_do_not_leave_below_level_raw(tmp_path):
@@ -141,7 +156,9 @@ def test_the_slides_fixed_i_keeps_its_first_speeds_and_powers(tmp_path):
 
 def test_xi_scales_the_first_step_and_the_planned_progress(tmp_path):
     def run(xi):
-        rig = RoadRig(tmp_path / str(xi), {"methods": ["bs-dyni"], "surrogate.xi": xi, "planning.progress": 2})
+        rig = RoadRig(
+            tmp_path / str(xi), {"methods": ["bs-dyni"], "surrogate.xi": xi, "planning.progress": 2}
+        )
         rounds = rig.run().methods["bs-dyni"].rounds
         return rounds, load_tensors(rig.training(1)[0][0].payload)["model"]
 
@@ -154,4 +171,4 @@ def test_the_steps_may_be_minibatches(tmp_path):
     rig = RoadRig(tmp_path, {"methods": ["bs-dyni"], "rounds": 3, "recipe.batch_rows": 32})
     assert rig.run().methods["bs-dyni"].test_accuracy > 0.7
     order, reply = rig.training(1)[0]
-    assert 20 < reply.rows / order.assignments[0].setting.steps <= 32
+    assert 20 < reply.rows / order.settings[reply.node].steps <= 32

@@ -2,10 +2,10 @@ from datetime import UTC, datetime
 
 import pytest
 
+from fedlark_cloud.rounds.run import Services
 from fedlark_cloud.runs.autostart import Wanted, autostart
 from fedlark_cloud.runs.queue import RunQueue
 from fedlark_cloud.storage.run_store import RunStore
-from fedlark_cloud.rounds.run import Services
 from fedlark_cloud.storage.store import SqliteStore
 
 
@@ -20,7 +20,7 @@ def restart(queue, data="", **overrides):
 
 
 def end_latest(queue, state):
-    queue.book.save(queue.records()[-1].model_copy(update={"state": state, "ended_at": datetime.now(UTC)}))
+    queue.runs.save(queue.records()[-1].model_copy(update={"state": state, "ended_at": datetime.now(UTC)}))
 
 
 def test_a_restart_repeats_no_run_and_a_deleted_one_stays_deleted(queue):

@@ -7,6 +7,7 @@ import pytest
 
 from fedlark_core.errors import FedlarkError
 from fedlark_core.radio.csi import Csi
+from fedlark_core.wire.messages import Reading
 from fedlark_edge.csi.sources import open_channel
 from support.engine import Rig
 
@@ -77,12 +78,15 @@ def test_an_infeasible_deadline_names_the_shortest_feasible_one_before_training(
     rig = Rig(tmp_path / "a", {**settings, "deadline_s": 1e-4})
     with pytest.raises(FedlarkError, match="shortest feasible deadline") as caught:
         rig.run()
-    assert not rig.rounds() and rig.book.record(rig.record.id).state == "failed"
+    assert not rig.rounds() and rig.runs.record(rig.record.id).state == "failed"
     shortest_s = float(re.search(r"is ([\d.e-]+) s", str(caught.value))[1])
     result = Rig(tmp_path / "b", {**settings, "deadline_s": shortest_s}).run()
     assert not any(method.missed_deadline for method in result.methods.values())
-    with pytest.raises(FedlarkError, match="infeasible"):
-        Rig(tmp_path / "c", {**settings, "deadline_s": 0.99 * shortest_s}).run()
+    assert list(result.methods) == settings["methods"]
+    rig = Rig(tmp_path / "c", {**settings, "deadline_s": 0.99 * shortest_s})
+    result = rig.run()
+    assert list(result.refused) == ["local"] and "infeasible" in result.refused["local"]
+    assert {record.method for record in rig.rounds()} == set(result.methods) == {"fedavg"}
 
 
 def test_with_no_deadline_set_heavy_work_gets_the_time_it_needs(tmp_path):
@@ -92,7 +96,7 @@ def test_with_no_deadline_set_heavy_work_gets_the_time_it_needs(tmp_path):
 
 def test_a_node_without_a_route_or_a_report_sits_out_by_name(tmp_path):
     rig = Rig(tmp_path / "probe")
-    first, second, *_ = rig.open(rig.config, None).nodes
+    first, second, *_ = rig.open(Reading(data=rig.config.data), None).nodes
 
     def measure(node, time_s):
         return {first: Csi(0.0), second: None}.get(node, Csi(1e-12))

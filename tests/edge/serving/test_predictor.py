@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from fedlark_core.config.model import ModelSpec
-from fedlark_core.learning.encoding import Encoding, Scale
 from fedlark_core.errors import FedlarkError
+from fedlark_core.learning.encoding import Encoding, Scale
 from fedlark_core.learning.trained_model import Blueprint, TrainedModel
 from fedlark_edge.serving.predictor import Predictor
 from support.predictors import awkward_table, random_model, torch_probabilities

@@ -8,17 +8,28 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedlark_core.errors import FedlarkError
-from fedlark_core.wire.messages import Assignment, Order, Reply
-from fedlark_core.wire import chunks, wire
-from fedlark_core.wire.channels import SERVER_OPTIONS, listen
-from fedlark_core.wire.credentials import Credential, Identity
 from fedlark_core.radio.csi import Setting
 from fedlark_core.v1 import fleet_pb2 as pb
+from fedlark_core.wire import chunks, orders
+from fedlark_core.wire.channels import SERVER_OPTIONS, listen
+from fedlark_core.wire.credentials import Credential, Identity
+from fedlark_core.wire.messages import Order, Reply
 from support import REPOSITORY
 
 NUMBERS, COUNTS = st.floats(allow_nan=False), st.integers(0, 2**62)
 SETTINGS = st.builds(Setting, NUMBERS, NUMBERS, st.booleans(), COUNTS, NUMBERS)
-ASSIGNMENTS = st.builds(Assignment, st.text(), st.none() | SETTINGS, st.binary(), COUNTS)
+
+
+@st.composite
+def any_order(draw):
+    nodes = tuple(draw(st.lists(st.text(), max_size=3, unique=True)))
+    numbers = dict.fromkeys(["round", "exchange", "safe_exchange"], COUNTS)
+    own = {
+        "settings": st.fixed_dictionaries({}, optional=dict.fromkeys(nodes, SETTINGS)),
+        "own_payloads": st.fixed_dictionaries(dict.fromkeys(nodes, st.binary())),
+        "fences": st.just({node: draw(COUNTS) for node in nodes}),
+    }
+    return draw(st.builds(Order, nodes=st.just(nodes), codecs_json=st.text(), **numbers, **own))
 
 
 @pytest.fixture(scope="module")
@@ -85,10 +96,10 @@ def test_a_message_is_refused_as_soon_as_it_passes_the_limit():
         joiner.add(pb.Chunk(data=b"x", more=True))
 
 
-@given(st.builds(Order, round=COUNTS, assignments=st.lists(ASSIGNMENTS, max_size=3).map(tuple)))
+@given(any_order())
 def test_an_order_crosses_the_wire_unchanged(order):
-    fenced = [(assignment, assignment.fence) for assignment in order.assignments]
-    arrived = pb.CloudMessage.FromString(orders.shared_part(order) + orders.own_part(7, fenced)).order
+    sent = orders.shared_part(order) + orders.own_part(7, order, order.fences)
+    arrived = pb.CloudMessage.FromString(sent).order
     assert (arrived.id, orders.read_order(arrived)) == (7, order)
 
 
@@ -103,5 +114,5 @@ def test_a_reply_crosses_the_wire_unchanged(reply):
     assert orders.read_reply(pb.Reply.FromString(orders.write_reply(reply).SerializeToString())) == reply
 
 
-def test_an_agent_cannot_claim_a_problem_that_only_the_cloud_sets():
-    assert orders.read_reply(pb.Reply(node="a", absence="missing")).problem == "rejected"
+def test_an_agent_cannot_claim_an_absence_that_only_the_cloud_sets():
+    assert orders.read_reply(pb.Reply(node="a", absence="missing")).absence == "rejected"

@@ -3,25 +3,31 @@ import pytest
 from vehicles_study import write_digits
 
 import fedlark
-from fedlark.report import studies
-from fedlark.report.vehicles_tables import held_out
+from fedlark.report.figures import figures
+from fedlark_cloud.runs.tables import held_out, result_tables, title
 from fedlark_core.radio.csi import Csi
-from fedlark_edge.data.vehicles import open_vehicles
+from fedlark_edge.data.datasets import open_dataset
+
+OF_NODES = ["Against the baselines, and by error rate", "Every node under every method"]
 
 
 def titles(result):
-    return [picture.title for picture in studies.figures(result, result.round_records())]
+    return [picture.title for picture in figures(result, result.round_records())]
 
 
 def test_the_report_has_every_figure_and_pictures_only_held_out_images(tmp_path):
     images = write_digits(tmp_path)
     result = fedlark.run("vehicles", data=images, methods=["bs-uav-dyni", "lean"], rounds=3, local_epochs=2)
     assert titles(result) == [
-        *("Round by round", "Energy and time by scenario", "The plans over time", "Who is relayed"),
+        *OF_NODES,
+        *("Round by round", "Energy and time by method", "The plans over time", "Who is relayed"),
         *("The road", "Sample digits", "t-SNE view"),
     ]
-    assert [row[0] for row in studies.tables(result)[0].rows] == ["bs-uav-dyni", "lean"]
-    rows = open_vehicles(images, result.config.data, seed=0).held_out
+    accuracy, cost = result_tables(result)
+    assert title(result) == "Image classification"
+    assert [row[0] for row in accuracy.rows] == ["bs-uav-dyni", "lean", "majority class"]
+    assert {"held-out %", "training loss"} <= set(accuracy.headers) and "saving" in cost.headers
+    rows = open_dataset(images, result.config.data, seed=0).held_out
     labels = {
         np.rint(255 * image).astype(np.uint8).tobytes().hex(): str(label)
         for image, label in zip(rows.values, rows.labels, strict=True)
@@ -38,7 +44,7 @@ def test_without_positions_or_pictures_their_figures_are_left_out(tmp_path):
     result = fedlark.run(
         "vehicles", data=write_digits(tmp_path), csi=lambda *_: Csi(1e-12, 0), settings=settings
     )
-    assert titles(result) == ["Energy and time by scenario", "The plans over time", "Who is relayed"]
+    assert titles(result) == [*OF_NODES, "Energy and time by method", "The plans over time", "Who is relayed"]
 
 
 def test_blank_images_give_a_chance_result(tmp_path):

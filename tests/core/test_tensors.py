@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from fedlark_core.tensors import load_tensors, save_tensors
 from fedlark_core.errors import FedlarkError
+from fedlark_core.tensors import load_tensors, save_tensors
 
 tensors = st.dictionaries(
     st.text("abcé/. ", min_size=1, max_size=8),

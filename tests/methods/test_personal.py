@@ -1,18 +1,22 @@
 """`personal`, through the real engine and agent."""
 
+import json
+from dataclasses import replace
+
 import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
 
 import fedlark
-from fedlark_methods.built_in.personal.ramps import quantile_ramps
 from fedlark_cloud.rounds.run import StoppedError
-from fedlark_core.tensors import load_tensors, save_tensors
 from fedlark_core.learning.encoding import Encoding, Ramp, Scale
 from fedlark_core.learning.export import to_onnx
-from fedlark_methods.built_in.personal.adapting import blend, favour_recent
+from fedlark_core.tensors import load_tensors, save_tensors
+from fedlark_core.wire.messages import Reply
 from fedlark_edge.node import Examples
+from fedlark_methods.built_in.personal.adapting import blend, favour_recent
+from fedlark_methods.built_in.personal.ramps import quantile_ramps
 from support.engine import Rig
 
 QUICK = {"methods": ["personal"], "rounds": 4, "data.rows": 1500}
@@ -82,7 +86,7 @@ def test_no_personal_weights_leave_a_node_and_the_work_is_within_the_plan(tmp_pa
     adapting = [(order, reply) for order, reply in rig.exchanges if order.task_kind == "adapt"]
     assert len(adapting) == 5
     for order, reply in adapting:
-        (steps,) = [each.setting.steps for each in order.assignments if each.node == reply.node]
+        steps = order.settings[reply.node].steps
         assert not load_tensors(reply.payload)
         assert 0.8 * steps * 64 < reply.rows <= steps * 64
 
@@ -98,6 +102,45 @@ def test_a_resumed_run_ends_alike(tmp_path):
     with pytest.raises(StoppedError):
         rig.run()
     assert rig.run().methods["personal"].nodes == Rig(tmp_path, QUICK).run().methods["personal"].nodes
+
+
+def with_update_of_nan(reply):
+    tensors = load_tensors(reply.payload)
+    return replace(reply, payload=save_tensors({**tensors, "update": tensors["update"] * np.float32("nan")}))
+
+
+def with_impossible_counts(reply):
+    counts = load_tensors(reply.payload)["counts"]
+    return replace(reply, payload=save_tensors({"counts": np.full_like(counts, 1e6)}))
+
+
+def with_impossible_score(reply):
+    return replace(reply, facts_json=json.dumps({**json.loads(reply.facts_json), "accuracy": 99}))
+
+
+@pytest.mark.parametrize(
+    ("task", "spoil", "cause", "is_scored"),
+    [
+        ("count_values", with_impossible_counts, "more rows than it has", False),
+        ("Train", with_update_of_nan, "NaN", True),
+        ("adapt", with_impossible_score, "accuracy = 99", False),
+    ],
+)
+def test_a_node_with_a_bad_reply_is_left_out_and_named(tmp_path, task, spoil, cause, is_scored):
+    def run(name, change):
+        def meddle(order, reply):
+            return change(reply) if (order.task_kind, reply.node) == (task, "link00") else reply
+
+        rig = Rig(tmp_path / name, QUICK, meddle)
+        return rig.run().methods["personal"], rig.weights("personal")
+
+    method, shared = run("spoilt", spoil)
+    assert list(method.dropped) == ["link00"] and cause in method.dropped["link00"]
+    assert list(method.nodes) == [f"link0{n}" for n in range(0 if is_scored else 1, 5)]
+    if task == "Train":
+        _, without = run("away", lambda reply: Reply(reply.node, absence="skipped", reason="away"))
+        _, everyone = run("clean", lambda reply: reply)
+        assert np.array_equal(shared, without) and not np.array_equal(shared, everyone)
 
 
 def test_ramps_and_landmarks_by_hand():

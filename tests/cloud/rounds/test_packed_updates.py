@@ -34,22 +34,18 @@ def test_packing_cuts_bytes_and_energy_and_keeps_the_model(packed, tmp_path):
 
 def test_what_is_dropped_is_sent_later_and_a_repeated_round_sends_the_same(packed, tmp_path):
     rig, _ = packed
-    orders = list(
-        {order.round: order for order, _ in rig.exchanges if order.task_kind == "Train"}.values()
-    )
+    orders = list({order.round: order for order, _ in rig.exchanges if order.task_kind == "Train"}.values())
     size = len(rig.weights())
 
     def upload(order):
         agent = Agent(Catalog(), EdgeOptions(tmp_path))
-        [reply] = agent.handle(replace(order, assignments=order.assignments[:1]))
+        [reply] = agent.handle(replace(order, nodes=order.nodes[:1]))
         return load_tensors(reply.payload)["update"]
 
     owed, errors = np.zeros(size, np.float32), []
     for order in orders:
-        exact = upload(
-            replace(order, task_kind="Train", task_json=order.task_json.replace(',"bits":4.0', ""))
-        )
-        sent, quantizer = upload(order), Quantizer(size, size, bits=4)
+        exact = upload(replace(order, codecs_json=""))
+        sent, quantizer = upload(order), Quantizer(size=size, parameter_count=size, bits=4)
         assert np.array_equal(sent, upload(order))
         assert np.array_equal(sent, quantizer.pack(exact + owed))
         owed = exact + owed - quantizer.unpack(sent)

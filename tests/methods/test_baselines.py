@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from fedlark_core.tensors import load_tensors, save_tensors
 from fedlark_core.learning.models.architecture import flatten
-from fedlark_core.learning.trained_model import TrainedModel
+from fedlark_core.tensors import load_tensors
 from fedlark_edge.data.datasets import open_dataset
 from support.engine import Rig
 
@@ -14,7 +13,9 @@ RATE, STEPS, MU, SERVER_RATE = 0.1, 4, 0.5, 0.02
 SETTINGS = {
     "local_epochs": STEPS,
     "recipe": {"batch_rows": None, "momentum": 0.0, "learning_rate": RATE},
-    "baselines": {"fedprox_mu": MU, "scaffold_rate": RATE, "fedadam_rate": SERVER_RATE},
+    "fedprox.mu": MU,
+    "scaffold.rate": RATE,
+    "fedadam.rate": SERVER_RATE,
 }
 
 
@@ -22,7 +23,7 @@ SETTINGS = {
 def test_it_follows_its_paper(tmp_path, method):
     rig = Rig(tmp_path, {**SETTINGS, "methods": [method]})
     rig.run()
-    blueprint = TrainedModel.from_bytes(rig.book.model(rig.record.id, method)).blueprint
+    blueprint = rig.model(method).blueprint
     dataset = open_dataset("simulated", rig.config.data, rig.config.seed)
     tables = [dataset.read(node).train for node in dataset.nodes]
 

@@ -7,9 +7,9 @@ import pytest
 
 from fedlark_core.config.radio import RadioConfig
 from fedlark_core.errors import FedlarkError
-from fedlark_core.radio.planning import Links, PlanRequest
 from fedlark_core.radio.channel import direct_gain
 from fedlark_core.radio.csi import Csi
+from fedlark_core.radio.planning import Links, PlanRequest
 from fedlark_edge.csi.hooks import channel_option, load_function
 from fedlark_edge.csi.sources import open_channel
 from fedlark_optimizer.planner import DirectPlanner

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from fedlark_cloud.rounds.run import Observer, StoppedError
-from fedlark_core.tensors import load_tensors, save_tensors
 from fedlark_core.errors import FedlarkError, UnavailableError
+from fedlark_core.tensors import load_tensors, save_tensors
 from fedlark_core.wire.messages import Reply
 from fedlark_optimizer.planner import DirectPlanner
 from support.engine import Rig
@@ -35,7 +35,7 @@ SPOILS = {
 
 def on_first_node(spoil):
     def meddle(order, reply):
-        is_target = order.task_kind == "Train" and reply.node == order.assignments[0].node
+        is_target = order.task_kind == "Train" and reply.node == order.nodes[0]
         return spoil(reply) if is_target else reply
 
     return meddle
@@ -73,7 +73,7 @@ def test_a_run_whose_nodes_all_fail_says_why(tmp_path):
     )
     with pytest.raises(FedlarkError, match=r"5 of 5 nodes failed.*NaN"):
         rig.run()
-    stored = rig.book.record(rig.record.id)
+    stored = rig.runs.record(rig.record.id)
     assert stored.state == "failed" and "NaN" in stored.error
 
 

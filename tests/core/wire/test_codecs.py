@@ -6,18 +6,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedlark_core.wire.codecs import Quantizer
 from fedlark_core.errors import FedlarkError
+from fedlark_core.wire.codecs import Quantizer
 
 UPDATE = np.random.default_rng(0).normal(size=5000).astype(np.float32)
-QUANTIZER = Quantizer(5000, 5000, bits=2)
+QUANTIZER = Quantizer(size=5000, parameter_count=5000, bits=2)
 PACKED = QUANTIZER.pack(UPDATE).tobytes()
 
 
 @given(st.integers(1, 3000), st.floats(0.1, 8), st.sampled_from([0, 1e-38, 1e-12, 1, 1e8]), st.integers(1, 5))
 def test_any_update_fits_its_budget_and_loses_no_more_than_itself(size, bits, scale, tails):
     update = (scale * np.random.default_rng(size).normal(size=size) ** tails).astype(np.float32)
-    quantizer = Quantizer(size, size, bits)
+    quantizer = Quantizer(size=size, parameter_count=size, bits=bits)
     packed = quantizer.pack(update)
     assert len(packed) <= quantizer.most_bytes <= bits * size / 8 + 30
     assert (np.abs(quantizer.unpack(packed) - update) <= np.abs(update) * (1 + 1e-6)).all()
@@ -25,13 +25,13 @@ def test_any_update_fits_its_budget_and_loses_no_more_than_itself(size, bits, sc
 
 @pytest.mark.parametrize("bits", [3, 4, 6])
 def test_the_error_is_within_a_bit_of_the_rate_distortion_bound(bits):
-    quantizer = Quantizer(5000, 5000, bits)
+    quantizer = Quantizer(size=5000, parameter_count=5000, bits=bits)
     error = np.mean((quantizer.unpack(quantizer.pack(UPDATE)) - UPDATE) ** 2)
     assert 4.0**-bits < error < 4.0 ** -(bits - 1)
 
 
 def test_buffers_travel_exactly():
-    quantizer = Quantizer(5000, 4990, bits=1)
+    quantizer = Quantizer(size=5000, parameter_count=4990, bits=1)
     assert np.array_equal(quantizer.unpack(quantizer.pack(UPDATE))[4990:], UPDATE[4990:])
 
 

@@ -4,6 +4,7 @@ import json
 import re
 import runpy
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -13,17 +14,17 @@ from scipy.spatial.distance import cdist
 import fedlark
 from fedlark.report.html import render_html
 from fedlark.report.terminal import format_result
-from fedlark_cloud import registry
 from fedlark_cloud.rounds.run import StoppedError
-from fedlark_core.tensors import load_tensors, save_tensors
+from fedlark_core.config.methods import METHODS
 from fedlark_core.config.run import RunConfig
 from fedlark_core.learning.encoding import Encoding
 from fedlark_core.secure_random import SecureStream
+from fedlark_core.tensors import load_tensors
 from fedlark_edge.data.datasets import open_dataset
 from fedlark_edge.privacy.accountant import dp_sgd_step
 from fedlark_edge.privacy.budget import Allowance
+from fedlark_edge.releases import Releases
 from fedlark_edge.state import NodeState
-from fedlark_edge.work import Work
 from support import REPOSITORY
 from support.engine import OWN_DATA, SMALL, Rig
 
@@ -76,7 +77,7 @@ def test_a_node_drawn_more_often_than_expected_stops_at_its_budget(tmp_path):
 
 
 def test_after_a_crash_the_stored_update_is_sent_again_and_paid_for_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(Work, "secure_stream", lambda *_: SecureStream())  # fresh noise, as when deployed
+    monkeypatch.setattr(Releases, "_stream", lambda *_: SecureStream())  # fresh noise, as when deployed
     rig = Rig(tmp_path, {"methods": ["dp-fed"]})
 
     def crash(order, reply):
@@ -189,7 +190,7 @@ def closest_approach(rig):
     """How near any run of numbers that was sent comes to a real row, raw or encoded."""
     dataset = open_dataset("simulated", rig.config.data, rig.config.seed)
     encodings = {
-        Encoding.model_validate(json.loads(order.task_json)["encoding"]).model_dump_json()
+        Encoding.model_validate(json.loads(order.task_json)["upload"]["survey"]["encoding"]).model_dump_json()
         for order, _ in sent(rig, "upload_rows")
     }
     closest = np.inf
@@ -222,10 +223,9 @@ def test_nothing_that_a_default_agent_sends_holds_a_real_row(tmp_path):
     assert closest_approach(control) == 0
 
 
-def test_membership_shows_in_plain_smote_and_not_in_the_default_upload(monkeypatch):
-    registry.method_names("frames")
-    monkeypatch.setattr(registry, "_METHODS", dict(registry._METHODS))  # the audit registers a method
-    best = runpy.run_path(str(REPOSITORY / "benchmarks/audit.py"))["audit"](nodes=4).max(axis=1)
+def test_membership_shows_in_plain_smote_and_not_in_the_default_upload():
+    with mock.patch.dict(METHODS):  # the audit registers a method
+        best = runpy.run_path(str(REPOSITORY / "benchmarks/audit.py"))["audit"](nodes=4).max(axis=1)
     assert best["smote"] > 0.8
     assert best["private"] < 0.55
 
@@ -273,9 +273,10 @@ def test_a_node_with_few_rows_learns_what_the_others_taught_the_teacher():
         },
         "alone": {"max_steps": 150, "recipe.learning_rate": 0.02},
     }
-    methods = fedlark.run(data=data, seed=0, settings=settings).methods
-    assert methods["local"].nodes["noisy"].accuracy < 0.65
-    assert methods["kd-smote"].nodes["noisy"].accuracy > 0.8
+    runs = [fedlark.run(data=data, seed=seed, settings=settings).methods for seed in range(3)]
+    alone, taught = ([run[name].nodes["noisy"].accuracy for run in runs] for name in settings["methods"])
+    assert max(alone) < 0.65
+    assert np.mean(taught) > 0.8, "one draw of the DP noise moves it by several points"
 
 
 def test_noise_does_not_drown_the_model_of_a_small_fleet(tmp_path):

@@ -1,0 +1,48 @@
+"""A small form of each result in the README's table. Speed is for benchmarks/; here the fast way is right."""
+
+import numpy as np
+import pytest
+import workload_w as w
+
+import fedlark
+from fedlark_cloud.runs.comparison import gains_points, harmed
+from fedlark_core.config.model import ModelSpec, Recipe
+from fedlark_core.learning.models.architecture import architecture
+from fedlark_core.learning.training.trainer import Training, train
+from support.plain_torch import ordinary_torch
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_personal_beats_training_alone_on_simulated_links_and_harms_no_node(seed):
+    settings = {"methods": ["local", "personal"], "data.nodes": 12, "data.rows": 1500}
+    result = fedlark.run(seed=seed, settings=settings)
+    local, personal = result.methods.values()
+    assert len(personal.nodes) == 12
+    assert personal.edge_accuracy > local.edge_accuracy + 0.005
+    assert personal.log_loss < local.log_loss
+    assert harmed(gains_points(result)["personal"]) == 0
+
+
+def test_lean_reaches_the_published_schemes_loss_on_far_less_modelled_energy():
+    shortened = {"planning.progress": 10, "deadline_s": 10, "pictures": False}
+    result = fedlark.run("vehicles", seed=0, methods=["bs-uav-dyni", "lean"], settings=shortened)
+    published, lean = result.methods.values()
+    assert lean.train_loss <= published.train_loss
+    assert lean.test_accuracy > published.test_accuracy - 0.005 > 0.8
+    assert 0 < lean.energy_j < published.energy_j / 20
+    assert not lean.missed_deadline and not published.missed_deadline
+
+
+def test_a_stacked_epoch_of_the_timed_workload_equals_a_plain_torch_loop():
+    """Without dropout, whose masks torch would draw otherwise."""
+    student = architecture(ModelSpec(**w.SETTINGS["model"] | {"dropout": 0}), w.WIDTHS[0], 2)
+    recipe, start = Recipe(**w.SETTINGS["recipe"]), student.initial(0)
+    steps = -(-w.TRAIN_ROWS // w.BATCH_ROWS)
+    nodes = [
+        Training(start, *(part[: w.TRAIN_ROWS] for part in w.node_rows(index)), steps, seed=index)
+        for index in range(8)
+    ]
+    for node, stacked in zip(nodes, train(student, recipe, nodes), strict=True):
+        expected = ordinary_torch(student, recipe, node) - start
+        assert stacked.rows == w.TRAIN_ROWS
+        assert np.linalg.norm(stacked.weights - start - expected) < 1e-3 * np.linalg.norm(expected)
