@@ -18,6 +18,7 @@ import workload_w as w
 from deployed import Deployment, free_port, per_round, rounds_done
 
 NODES, DURATION_S = 10, 6
+SPLIT = [f"--set=data.{key}={value}" for key, value in w.SETTINGS["data"].items()]
 FLOWER_SCRIPT = Path(__file__).with_name("flower_round.py")
 os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
@@ -52,7 +53,7 @@ def ours(agents):
             data.mkdir()
             for index in range(agent, NODES, agents):
                 w.node_table(index).to_csv(data / f"{index}.csv", index=False)
-            deployment.start_edge(f"agent{agent}", "--data", data)
+            deployment.start_edge(f"agent{agent}", "--data", data, *SPLIT)
         deployment.wait_for_agents(agents, timeout_s=600)
         run_id = deployment.submit(w.SETTINGS | {"rounds": 1000, "faults.min_nodes": NODES})
         figures = measure(deployment, lambda: rounds_done(deployment))

@@ -16,6 +16,7 @@ import grpc
 import workload_w as w
 from deployed import Deployment, per_round, rounds_done
 
+from fedlark.plugins import load_plugins
 from fedlark_core.v1 import fleet_pb2 as pb
 from fedlark_core.v1.fleet_pb2_grpc import FleetStub
 from fedlark_core.wire import orders
@@ -32,6 +33,7 @@ COUNTS, DURATION_S = (50, 125, 250, 500), 5
 
 class Answers:
     def __init__(self, folder):
+        load_plugins(())
         self._agent = Agent(Catalog({"own": {"real": w.node_table(0)}}), EdgeOptions(Path(folder)))
         self._order_id, self._reply = 0, None
 
