@@ -2,10 +2,9 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
-from functools import cache
 from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar, get_type_hints, overload
 
-from pydantic import BaseModel, create_model
+from pydantic import create_model
 
 from fedlark_core.config.privacy import Level
 from fedlark_core.errors import FedlarkError
