@@ -42,9 +42,9 @@ def registered(function):
     return {"methods": ["own"]}
 
 
-def run_through_crashes(rig, every=1):
+def run_through_crashes(rig):
     """Stops the run at one reply after another, each time a little later."""
-    for stop_at in count(1, every):
+    for stop_at in range(1, 1000):
         replies = count(1)
         rig.meddle = lambda _, reply, at=stop_at, seen=replies: (next(seen) == at and rig.stop.set()) or reply
         rig.stop.clear()
@@ -52,6 +52,7 @@ def run_through_crashes(rig, every=1):
             return rig.run()
         except StoppedError:
             continue
+    raise AssertionError("the run makes no progress between crashes")
 
 
 def test_ditto_is_short_and_matches_its_papers_pseudocode(tmp_path):
