@@ -76,12 +76,8 @@ def run(
     config = _config(preset or "frames", layers, data)
     if resume and out is None:
         raise FedlarkError("resume needs the run's folder, as `out`")
-    if (
-        resume
-        and preset is None
-        and data is None
-        and not Path(str(out), run_folder.STORE).expanduser().exists()
-    ):
+    is_bare = preset is None and data is None
+    if resume and is_bare and not Path(str(out), run_folder.STORE).expanduser().exists():
         raise FedlarkError(f"{out} holds no run to resume")
     scratch = None if out else TemporaryDirectory(prefix="fedlark-")
     folder = Path(scratch.name if scratch else str(out)).expanduser()
