@@ -6,12 +6,13 @@ from pydantic import Field
 
 from fedlark_core.config.limits import RANGES, limited
 from fedlark_core.config.section import Section
+from fedlark_core.config.trace import TraceConfig
 
 Solver = Literal["global", "alternating"]
 Metres = Annotated[float, Field(ge=-1e7, le=1e7)]
 
 
-class RadioConfig(Section):
+class RadioConfig(TraceConfig):
     """Each node has its own band to the base station (BS), directly or through one UAV relay."""
 
     relay_slots: int = limited("relay_slots", 5)
@@ -56,13 +57,6 @@ class RadioConfig(Section):
     """Power of the line of sight over that of the scattered paths."""
     fading_block_s: float = Field(1.0, ge=1e-6, le=1e6)
     """How long one fade lasts."""
-
-    trace_signal: Literal["gain", "rsrp", "snr"] | None = None
-    """Which of a trace's signals to replay. Unset, it is the first of these that the trace has."""
-    trace_reference_dbm: float = Field(15.0, ge=-100, le=100)
-    """Power at which a trace's reference signal was sent: its gain is RSRP less this."""
-    trace_bandwidth_hz: float = limited("bandwidth_hz", 1e6)
-    """The band in which a trace's SNR was measured. In a wider one the same signal has a lower SNR."""
 
 
 class PlanningConfig(Section):
