@@ -16,8 +16,10 @@ from fedlark_edge.csi.modelled import modelled_csi
 from fedlark_edge.csi.replay import Recording, duration_s
 from fedlark_edge.data.delimited import READ_ERRORS, open_bytes
 
-# SUMO copies its options into a comment at the top of the file.
-_IN_DEGREES = re.compile(r'<fcd-output\.geo value="(true|1)"')
+# SUMO copies its options, as they were typed, into a comment; with --write-metadata, into elements.
+_GEO_OPTION = "fcd-output.geo"
+_GEO_IN_COMMENT = re.compile(rf'<{_GEO_OPTION} value="(\w+)"')
+_TRUE = ("true", "t", "yes", "on", "1", "x")
 
 
 class FloatingCars:
@@ -54,8 +56,8 @@ def _samples(path: Path) -> Iterator[tuple[str, float, float, float]]:
     try:
         with open_bytes(path) as stream:
             for event, element in ElementTree.iterparse(stream, ("comment", "end")):
-                if event == "comment" and _IN_DEGREES.search(element.text or ""):
-                    raise FedlarkError(f"{path} has positions in degrees: export it without --fcd-output.geo")
+                if event == "comment" or element.tag == _GEO_OPTION:
+                    _refuse_degrees(element, path)
                 if element.tag == "timestep":
                     time_s = _seconds(element.attrib["time"])
                     for vehicle in element.iterfind("vehicle"):
@@ -66,6 +68,12 @@ def _samples(path: Path) -> Iterator[tuple[str, float, float, float]]:
         raise FedlarkError(f"{path} has a time step or a vehicle without the attribute {error}") from error
     except (*READ_ERRORS, ElementTree.ParseError, ValueError, LookupError) as error:
         raise FedlarkError(f"cannot read {path} as SUMO floating-car data: {error}") from error
+
+
+def _refuse_degrees(option: ElementTree.Element, path: Path) -> None:
+    values = [option.get("value", ""), *_GEO_IN_COMMENT.findall(option.text or "")]
+    if any(value.lower() in _TRUE for value in values):
+        raise FedlarkError(f"{path} has positions in degrees: export it without --{_GEO_OPTION}")
 
 
 def _seconds(text: str) -> float:

@@ -25,6 +25,11 @@ CARS = """<?xml version="1.0" encoding="UTF-8"?>
 </fcd-export>"""
 
 
+def with_metadata(geo):
+    options = f'<sumoConfiguration><output><fcd-output.geo value="{geo}"/></output></sumoConfiguration>'
+    return CARS.replace("<fcd-export>", f"<fcd-export><metadata>{options}</metadata>")
+
+
 def source(folder, text, name="car.csv"):
     (folder / name).write_text(text)
     return open_channel(folder / name)
@@ -152,7 +157,7 @@ def test_real_drives_replay_as_recorded_and_can_be_planned():
 
 
 def test_sumo_vehicles_get_the_channel_of_where_they_are(tmp_path):
-    (tmp_path / "fcd.xml.gz").write_bytes(gzip.compress(CARS.encode()))
+    (tmp_path / "fcd.xml.gz").write_bytes(gzip.compress(with_metadata("false").encode()))
     channel = open_channel(tmp_path / "fcd.xml.gz")
     assert one(channel, 0.5, "b") is None
     gone, there = channel.read(["a", "b"], 2.5, RADIO, 0)
@@ -169,6 +174,8 @@ def test_sumo_vehicles_get_the_channel_of_where_they_are(tmp_path):
         (CARS.replace('x="10"', 'x="nan"'), "not a finite number"),
         (CARS.replace('x="10"', ""), "without the attribute 'x'"),
         (CARS.replace("sumo -->", '<fcd-output.geo value="true"/> -->'), "in degrees"),
+        (CARS.replace("sumo -->", '<fcd-output.geo value="Yes"/> -->'), "in degrees"),
+        (with_metadata("true"), "in degrees"),
         ("<routes/>", "holds no vehicle"),
     ],
 )
@@ -193,6 +200,24 @@ def test_a_live_radio_that_is_stale_or_does_not_answer_is_missing_for_that_round
 def test_a_live_radio_s_wrong_answer_is_named(answer, cause):
     with pytest.raises(FedlarkError, match=cause):
         one(open_channel(lambda node, time_s: answer), 0.0)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda: Csi(-110),
+        lambda: Csi(None),
+        lambda: Csi(0.1, position_m=(1,)),
+        lambda: 0.1,
+        lambda: float("?"),
+    ],
+    ids=["decibels", "no gain", "half a position", "no Csi", "an exception"],
+)
+def test_one_node_s_wrong_answer_costs_no_other_node_its_round(caplog, answer):
+    channel = open_channel(lambda node, time_s: answer() if node == "bad" else {"good": Csi(0.5)}.get(node))
+    assert channel.read(["bad", "good"], 0.0, RADIO, 0) == [None, Csi(0.5)]
+    assert channel.read(["bad", "idle"], 0.0, RADIO, 0) == [None, None]
+    assert "'bad'" in caplog.text
 
 
 def test_only_the_operator_s_option_imports_a_function(tmp_path, monkeypatch):
