@@ -1,11 +1,12 @@
 """The published road, planned round by round with no training: for the planner's benchmarks and tests."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fedlark_core.config.radio import PlanningConfig, RadioConfig, Solver
+from fedlark_core.radio.devices import EMBEDDED, Devices
 from fedlark_core.radio.planning import Links, Plan, PlanRequest
 from fedlark_edge.csi.modelled import MobilityModel
 from fedlark_optimizer.planner import DirectPlanner
@@ -13,6 +14,7 @@ from fedlark_optimizer.planner import DirectPlanner
 SAMPLES = (138, 67, 109, 185, 91, 94, 73, 107, 76, 220)
 PAYLOAD_BITS = 3e5
 DEADLINE_S = 40.0
+OUTAGE_SNR = 0.1
 PLANNING = PlanningConfig()
 
 
@@ -24,7 +26,22 @@ def names(vehicles: int = len(SAMPLES)) -> list[str]:
 def road_links(radio: RadioConfig, seed: int, time_s: float = 0.0, vehicles: int = len(SAMPLES)) -> Links:
     reports = MobilityModel().read(names(vehicles), time_s, radio, seed)
     cycles = np.resize(SAMPLES, vehicles) * PLANNING.cycles_per_row
-    return Links.from_csi(reports, radio, PAYLOAD_BITS, cycles)
+    gains = np.transpose([(csi.gain_bs, csi.gain_uav) for csi in reports])
+    return Links.of(*gains, PAYLOAD_BITS, cycles, radio).above(OUTAGE_SNR)
+
+
+def embedded(links: Links) -> Links:
+    """The same fleet as whole devices, which also download the model."""
+    own = links.devices
+    devices = Devices.of(
+        len(own.kappa),
+        f_min_hz=own.f_max_hz / 10,
+        f_max_hz=own.f_max_hz,
+        p_max_w=own.p_max_w,
+        kappa=own.kappa,
+        **EMBEDDED,
+    )
+    return replace(links, devices=devices, download_bits=links.payload_bits, least_snr=OUTAGE_SNR)
 
 
 @dataclass

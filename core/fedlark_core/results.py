@@ -4,10 +4,11 @@ Energy and time are modelled from the plan, the channel and the work really done
 """
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
+from fedlark_core.config.devices import Declared
 from fedlark_core.config.privacy import Level
 from fedlark_core.config.run import RunConfig
 from fedlark_core.config.section import Section
@@ -48,6 +49,8 @@ class NodeSummary(Section):
     repeat_accuracy: Fraction | None = None
     """On its test rows, of repeating the last outcome."""
     digest: str | None = Field(default=None, max_length=128)
+    device: Declared = {}
+    """What its edge declared of its hardware."""
 
 
 class Digit(Section):
@@ -98,6 +101,8 @@ class RoundPlan(Section):
     """Transmit power in W."""
     x: dict[str, int]
     """1 where the node goes through the UAV."""
+    band_hz: dict[str, float] | None = None
+    """Unless each node had `radio.bandwidth_hz`."""
     uav_m: tuple[float, float, float] | None = None
     """Where the UAV was, if the plan placed it."""
 
@@ -110,18 +115,88 @@ class RoundChannel(Section):
     position_m: dict[str, tuple[float, float]]
 
 
-class RoundRecord(Section):
+class Cost(Section):
+    """Of some work, over all nodes."""
+
+    compute_j: float = 0
+    uplink_j: float = 0
+    downlink_j: float = 0
+    uav_j: float = 0
+    time_s: float = 0
+    uplink_bytes: int = 0
+    other_bytes: int = 0
+    downlink_bytes: int = 0
+    resent_bytes: int = 0
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(**{name: value + getattr(other, name) for name, value in vars(self).items()})
+
+    def __sub__(self, other: "Cost") -> "Cost":
+        return Cost(**{name: value - getattr(other, name) for name, value in vars(self).items()})
+
+    def figures(self) -> dict[str, Any]:
+        """As the fields of `Costed`."""
+        rest = dict(vars(self))
+        parts = {name: rest.pop(f"{name}_j") for name in ("compute", "uplink", "downlink")}
+        return {
+            "energy_j": sum(parts.values()),
+            "energy_parts_j": parts,
+            "uav_energy_j": rest.pop("uav_j"),
+            **rest,
+        }
+
+
+class Costed(Section):
+    """What a round or a method cost. Results of format 1 lack the figures that may be None."""
+
+    energy_j: float
+    """Of all nodes."""
+    energy_parts_j: dict[str, float] | None = None
+    """`compute`, `uplink` and `downlink`, which sum to `energy_j`."""
+    uav_energy_j: float = 0
+    """For hovering. It is no part of `energy_j`."""
+    time_s: float
+    uplink_bytes: int
+    """Serialized in replies to the rounds' tasks."""
+    other_bytes: int = 0
+    """Sent as statistics, scores and channel reports."""
+    downlink_bytes: int | None = None
+    """All that the nodes were sent."""
+    resent_bytes: int = 0
+    """Sent again after packet errors."""
+
+    @property
+    def all_bytes(self) -> int:
+        return self.uplink_bytes + self.other_bytes + self.resent_bytes + (self.downlink_bytes or 0)
+
+    @property
+    def cost(self) -> Cost:
+        parts = {
+            f"{name}_j": part for name, part in (self.energy_parts_j or {"uplink": self.energy_j}).items()
+        }
+        rest = {name: getattr(self, name) or 0 for name in Cost.model_fields if not name.endswith("_j")}
+        return Cost(**parts, **rest, uav_j=self.uav_energy_j)
+
+
+class ToTarget(Section):
+    """The cost up to the first round whose test metric reached the run's `target`."""
+
+    rounds: int
+    time_s: float
+    energy_j: float
+    bytes: int
+    """Both ways."""
+
+
+class RoundRecord(Costed):
     method: str
     stage: str
     round: int
     """From 1, within the method."""
     wall_s: float
     solver_s: float
-    energy_j: float
-    time_s: float
     remaining_s: float
     """Time left to the stage's deadline after this round; negative after an overrun."""
-    uplink_bytes: int
     late: bool
     """True if no plan could meet the deadline, so that the round ran as fast as it could."""
     plan: RoundPlan
@@ -132,9 +207,18 @@ class RoundRecord(Section):
     """What each node's uploads have cost it so far in the method."""
     dropped: dict[str, str] = {}
     """Nodes left out of the round, and why."""
+    outside: Cost | None = None
+    """The part of its cost that is for statistics before it, or for the scores after a last round."""
+
+    def carrying(self, outside: Cost | None) -> Self:
+        """With this as its `outside`, in place of what it had."""
+        if outside == self.outside or (self.outside is None and outside == Cost()):
+            return self
+        cost = self.cost - (self.outside or Cost()) + (outside or Cost())
+        return self.model_copy(update={**cost.figures(), "outside": outside})
 
 
-class MethodResult(Section):
+class MethodResult(Costed):
     """Accuracies and log loss are over the result's `compared_nodes`; `nodes` has every score."""
 
     edge_accuracy: float
@@ -150,15 +234,11 @@ class MethodResult(Section):
     """All that the nodes sent, or only their uploads: not the exact scores, nor the models that they keep."""
     noisy_scores: bool = False
     delta: float | None = None
-    energy_j: float
-    time_s: float
+    node_energy_j: dict[str, float] = {}
+    to_target: ToTarget | None = None
     deadline_s: float
     missed_deadline: bool
     rounds: int
-    uplink_bytes: int
-    """Bytes serialized in rounds."""
-    other_bytes: int
-    """Bytes of scaling statistics and scores sent outside rounds, which are not charged."""
     train_loss: float | None = None
     test_accuracy: float | None = None
     dropped: dict[str, str] = {}

@@ -1,32 +1,30 @@
 """The edge agent, apart from any transport: it holds nodes and answers orders for them."""
 
-import hashlib
 import inspect
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from pydantic import ValidationError
 
 import fedlark_edge.handlers  # noqa: F401  (registers them)
-from fedlark_core.arrays import Float32s
 from fedlark_core.config.build import explain
 from fedlark_core.config.privacy import allows
 from fedlark_core.errors import FedlarkError, RefusedError, SkipError
 from fedlark_core.tasks import HANDLERS, Task
 from fedlark_core.tensors import load_tensors, save_tensors
-from fedlark_core.wire.codecs import Codec, Packed, read_codecs
+from fedlark_core.wire.codecs import Packing
 from fedlark_core.wire.messages import DEFAULT_DATASET, OWN_DATASET, Absence, Offer, Order, Reading, Reply
-from fedlark_core.wire.records import join, record_for, split
+from fedlark_core.wire.records import join, read_context, record_for, split
 from fedlark_edge.carried_ledgers import carry_ledgers
 from fedlark_edge.catalog import Catalog
 from fedlark_edge.data.datasets import Dataset, NodeRows
 from fedlark_edge.data.inspection import findings
 from fedlark_edge.node import Holding, Node
 from fedlark_edge.options import EdgeOptions
+from fedlark_edge.packing import Rebuilder, packed
 from fedlark_edge.snapshots import load_snapshot, save_snapshot
 from fedlark_edge.stacking import run_in_step
 from fedlark_edge.state import NodeState
@@ -67,6 +65,8 @@ class Agent:
         self.catalog = catalog
         self.options = options
         self._opened: _Opened | None = None
+        self.context = b""
+        """The latest blueprints, which the cloud does not send again."""
 
     def offer(self, reading: Reading, dataset: str | None, allowed: Collection[str] = ()) -> Offer:
         """The nodes that this agent can read, in the named dataset or else in its own or the default one."""
@@ -109,7 +109,7 @@ class Agent:
 
     def handle(self, order: Order) -> Iterator[Reply]:
         """One reply for each node. Only a fault in the code itself is raised."""
-        waiting = set(order.nodes)
+        waiting, self.context = set(order.nodes), order.context or self.context
         try:
             for reply in self._replies(order):
                 waiting.discard(reply.node)
@@ -131,13 +131,12 @@ class Agent:
                 f"this agent has no task {order.task_kind!r}: is a plugin missing on the edge?"
             )
         kind, handler = HANDLERS[order.task_kind]
-        tensors, (down, up) = load_tensors(order.payload), read_codecs(order.codecs_json)
+        tensors, packing = load_tensors(order.payload), Packing.read(order.codecs_json)
+        tensors |= {
+            name: own.unpack(tensors[name]) for name, own in packing.down.items() if tensors[name].size
+        }
         try:
-            task = join(
-                kind,
-                order.task_json,
-                tensors | {name: own.unpack(tensors[name]) for name, own in down.items()},
-            )
+            task = join(kind, order.task_json, tensors, read_context(self.context))
         except ValidationError as error:
             cause = f"this agent's task {order.task_kind!r} differs from the cloud's ({explain(error)})"
             raise RefusedError(f"{cause}: give both the same fedlark and plugins") from None
@@ -146,11 +145,14 @@ class Agent:
                 f"this needs sharing level {level!r}, and the edge allows {self.options.share!r}"
             )
         opened = self._open(order.run_id, order.dataset, order.reading_json)
+        rebuilder = Rebuilder(task, packing.changes)
         for start in range(0, len(order.nodes), kind.batch_nodes):
             nodes = [
                 self._node(opened, order, node) for node in order.nodes[start : start + kind.batch_nodes]
             ]
-            for node, reply in run_in_step({node.id: _reply(node, task, handler, up) for node in nodes}):
+            for node, reply in run_in_step(
+                {node.id: _reply(node, rebuilder, handler, packing) for node in nodes}
+            ):
                 yield _declined(node, reply) if isinstance(reply, FedlarkError) else reply
 
     def _node(self, opened: _Opened, order: Order, node: str) -> Node:
@@ -184,7 +186,8 @@ class Agent:
         return self._opened
 
 
-async def _reply(node: Node, task: Task[Any], handler: Callable[..., Any], up: Mapping[str, Codec]) -> Reply:
+async def _reply(node: Node, rebuilder: Rebuilder, handler: Callable[..., Any], packing: Packing) -> Reply:
+    task = rebuilder.task_for(node)
     if own := load_tensors(node.order.own_payloads.get(node.id, b"")):
         # Only blanks are filled in, so the arguments that decided the sharing level stand.
         task = task.model_copy(update={name: own[name] for name in own if getattr(task, name, 0) is None})
@@ -199,24 +202,10 @@ async def _reply(node: Node, task: Task[Any], handler: Callable[..., Any], up: M
             f"the task {node.order.task_kind!r} returned what its annotation does not say: {cause}"
         ) from None
     facts_json, tensors = split(record)
-    tensors |= {name: _with_feedback(node, name, codec, tensors[name]) for name, codec in up.items()}
+    tensors |= {name: packed(node, name, codec, tensors[name]) for name, codec in packing.up.items()}
     if node.memory:
         node.memory.save()
-    return Reply(node.id, save_tensors(tensors), facts_json, node.rows_processed, node.epsilon)
-
-
-def _with_feedback(node: Node, name: str, codec: Codec, values: Float32s) -> Packed:
-    """Error feedback (Seide et al., Interspeech 2014): what the codec drops joins the node's next reply.
-
-    If the task's tensors have not changed since then, the cloud discarded that reply, and its rest goes too.
-    """
-    key = f"__rest__/{node.order.stage}/{node.order.task_kind}/{name}"
-    asked = np.frombuffer(hashlib.sha256(node.order.payload).digest(), np.uint8)
-    if key in node.state and not np.array_equal(node.state[f"{key}/asked"], asked):
-        values = values + node.state[key]
-    packed = codec.pack(values)
-    node.state.update({key: values - codec.unpack(packed), f"{key}/asked": asked})
-    return packed
+    return Reply(node.id, save_tensors(tensors), facts_json, node.rows_processed, node.epsilon, flops=node.flops)
 
 
 def _declined(node: str, error: FedlarkError) -> Reply:

@@ -1,17 +1,21 @@
 """The node side of the tasks that the cloud asks by itself."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from fedlark_core.config.devices import declared_for
+from fedlark_core.config.radio import RadioConfig
 from fedlark_core.errors import FedlarkError, SkipError
+from fedlark_core.radio.channel import direct_gain, relay_gain
 from fedlark_core.radio.csi import Csi
 from fedlark_core.results import HeldOut, NodeSummary, Score
 from fedlark_core.rows import BINARY_CLASSES
 from fedlark_core.seeds import seed_for
 from fedlark_core.tasks import basic, handles
 from fedlark_edge.gallery import gallery
-from fedlark_edge.node import Node
+from fedlark_edge.node import Examples, Node
 from fedlark_edge.releases import Releases
 from fedlark_edge.stacking import together
 
@@ -23,7 +27,10 @@ def describe(node: Node, task: basic.Describe) -> NodeSummary:
     if not train_rows or not test_rows:
         lacking = "test" if train_rows else "training"
         raise SkipError(f"the split of its {sum(sizes)} usable rows leaves no {lacking} rows")
-    counts = NodeSummary(train_rows=train_rows, validation_rows=validation_rows, test_rows=test_rows)
+    device = declared_for(node.id, node.options.hardware)
+    counts = NodeSummary(
+        train_rows=train_rows, validation_rows=validation_rows, test_rows=test_rows, device=device
+    )
     if node.is_private:
         return counts
     labels = np.concatenate([part.labels for part in parts])
@@ -46,12 +53,27 @@ async def report_channel(node: Node, task: basic.ReportChannel) -> basic.Channel
         raise SkipError("it has no fresh channel state")
     may_locate = node.options.channel.simulated or node.options.share_position
     position = (csi.position_m[0], csi.position_m[1]) if may_locate and csi.position_m else None
-    return basic.ChannelReport(gain_bs=csi.gain_bs, gain_uav=csi.gain_uav, position_m=position)
+    return basic.ChannelReport.of(csi.gain_bs, csi.gain_uav, position)
 
 
 def _read_channels(_: Any, asked: list[tuple[Node, basic.ReportChannel]]) -> list[Csi | None]:
     first, task = asked[0]
-    return first.options.channel.read([node.id for node, _ in asked], task.time_s, task.radio, first.run_seed)
+    source = first.options.channel
+    reports = source.read([node.id for node, _ in asked], task.time_s, task.radio, first.run_seed)
+    return _with_path_loss(reports, task.radio) if source.simulated else reports
+
+
+def _with_path_loss(reports: list[Csi | None], radio: RadioConfig) -> list[Csi | None]:
+    """Modelled channels come with the published path loss."""
+    where_m = np.array([csi.position_m if csi and csi.position_m else (0, 0) for csi in reports], np.float64)
+    direct = direct_gain(where_m, radio.bs_position_m, radio) / direct_gain(where_m, radio.bs_position_m)
+    relayed = relay_gain(where_m, radio.uav_position_m, radio) / relay_gain(where_m, radio.uav_position_m)
+    if (direct == 1).all() and (relayed == 1).all():
+        return reports
+    return [
+        csi and replace(csi, gain_bs=min(csi.gain_bs * bs, 1), gain_uav=min(csi.gain_uav * uav, 1))
+        for csi, bs, uav in zip(reports, direct.tolist(), relayed.tolist(), strict=True)
+    ]
 
 
 @handles(basic.Train)
@@ -62,19 +84,19 @@ async def train(node: Node, task: basic.Train) -> basic.Update:
     if task.monitor:
         training, validation = node.examples(model.encoding)
         x, y = validation if len(validation.y) else training
-        metrics = model.blueprint.objective.metrics(model.outputs(x), y)
+        metrics = model.blueprint.objective.metrics(node.outputs(model, x), y)
         reply.monitor = np.array([metrics["log_loss"], metrics["accuracy"]], np.float32)
     return reply
 
 
 @handles(basic.MeasureFit)
 def measure_fit(node: Node, task: basic.MeasureFit) -> basic.Fits:
-    candidates, (x, y) = task.model.weights[None], node.examples(task.model.encoding)[0]
+    candidates, rows = task.model.weights[None], node.examples(task.model.encoding)[0]
     if task.mixes is not None and task.directions is not None:
         candidates = candidates + task.mixes @ task.directions
-    node.rows_processed += len(candidates) * len(y)
+    node.rows_processed += len(candidates) * len(rows.y)
     return basic.Fits(
-        fit=np.array([task.model.with_weights(each).fit(x, y) for each in candidates], np.float32)
+        fit=np.array([node.fit(task.model.with_weights(each), rows) for each in candidates], np.float32)
     )
 
 
@@ -85,13 +107,21 @@ def evaluate(node: Node, task: basic.Evaluate) -> Score:
     return Releases(node, task.privacy).score(task.model)
 
 
+@handles(basic.ScoreExactly)
+def score_exactly(node: Node, task: basic.ScoreExactly) -> Score:
+    return node.score(task.model)
+
+
 @handles(basic.ScoreHeldOut)
 def score_held_out(node: Node, task: basic.ScoreHeldOut) -> HeldOut:
     dataset, model, encoding = node.dataset, task.model, task.model.encoding
     if (rows := dataset.held_out) is None:
         raise FedlarkError("these data hold no rows out")
-    outputs = model.outputs(encoding.features(rows))
-    metrics = model.blueprint.objective.metrics(outputs, encoding.labels(rows))
+    holding = node.hold(node.store)
+    if not (holding.held_out and holding.held_out[0] is encoding):
+        holding.held_out = encoding, Examples(encoding.features(rows), encoding.labels(rows))
+    outputs = model.outputs(holding.held_out[1].x)
+    metrics = model.blueprint.objective.metrics(outputs, holding.held_out[1].y)
     # The operator's own files may not be public, so their pictures count as raw rows.
     may_picture = dataset.kind == "images" and (dataset.is_public or node.options.share == "raw")
     seed = seed_for(node.run_seed, "t-sne") % 2**32

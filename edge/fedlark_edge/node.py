@@ -1,5 +1,6 @@
 """What a task's node side is given."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +10,8 @@ from fedlark_core.arrays import Float32s, Tensors
 from fedlark_core.config.model import Recipe
 from fedlark_core.errors import RefusedError, SkipError
 from fedlark_core.learning.encoding import Encoding
-from fedlark_core.learning.objectives import Objective, Targets
+from fedlark_core.learning.flops import row_flops
+from fedlark_core.learning.objectives import Fit, Objective, Targets
 from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_core.learning.training.inputs import DpSgd, Trained, Training
 from fedlark_core.results import Score
@@ -38,11 +40,13 @@ class Holding:
     encoding: Encoding | None = None
     encoding_json: str = ""
     examples: tuple[Examples, ...] = ()
+    held_out: tuple[Encoding, Examples] | None = None
+    """Kept by the node that scores those rows for a curve."""
 
 
 @dataclass
 class Node:
-    """One node, while it works on one task. The rows that it processes are counted, and charged."""
+    """One node, while it works on one task. Its passes over rows are counted, and charged."""
 
     id: str
     steps: int
@@ -54,7 +58,8 @@ class Node:
     store: NodeState
     hold: Callable[[NodeState], Holding]
     rows_processed: int = 0
-    """Add to it for passes over the rows that `train` and `gradient` did not make."""
+    flops: float = 0
+    """Add to it for work that the methods here did not do."""
     epsilon: float | None = None
     memory: Memory | None = None
 
@@ -123,8 +128,20 @@ class Node:
             objective or blueprint.objective,
         )
         trained = await together(_train_stacked, shared, training)
+        flops, epochs = row_flops(blueprint), math.ceil(trained.rows / max(len(y), 1))
         self.rows_processed += trained.rows
+        self.flops += (
+            trained.rows * flops.training + epochs * len(validation.y if validation else ()) * flops.forward
+        )
         return model.with_weights(trained.weights)
+
+    def outputs(self, model: TrainedModel, x: Float32s) -> Float32s:
+        """For encoded rows."""
+        self.flops += len(x) * row_flops(model.blueprint).forward
+        return model.outputs(x, self.options.device)
+
+    def fit(self, model: TrainedModel, examples: Examples) -> Fit:
+        return model.blueprint.objective.fit(self.outputs(model, examples.x), examples.y)
 
     def gradient(self, model: TrainedModel) -> Float32s:
         """Of the mean loss on the training rows."""
@@ -132,6 +149,7 @@ class Node:
 
         x, y = self.examples(model.encoding)[0]
         self.rows_processed += len(y)
+        self.flops += len(y) * row_flops(model.blueprint).training
         return gradient(model.blueprint.architecture, model.weights, x, y, model.blueprint.objective)
 
     def score(self, model: TrainedModel) -> Score:
@@ -140,7 +158,7 @@ class Node:
             raise RefusedError("an exact score needs sharing level 'updates', and the edge allows 'private'")
         test, encoding = self.rows.test, model.encoding
         metrics = model.blueprint.objective.metrics(
-            model.outputs(encoding.features(test)), encoding.labels(test)
+            self.outputs(model, encoding.features(test)), encoding.labels(test)
         )
         return Score.model_validate({"test_rows": len(test), **metrics})
 

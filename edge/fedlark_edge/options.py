@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fedlark_core.config.devices import DevicesConfig
 from fedlark_core.config.privacy import DEFAULT_CAP, Level
 from fedlark_core.radio.csi import Setting
 from fedlark_edge.csi.sources import ChannelSource, open_channel
@@ -21,6 +22,8 @@ class EdgeOptions:
     channel: ChannelSource = field(default_factory=lambda: open_channel(None))
     share_position: bool = False
     """Let real positions leave the node. Simulated ones always may."""
+    hardware: DevicesConfig = field(default_factory=DevicesConfig)
+    """What the operator declares of the nodes' devices. It stands over a run's settings."""
     on_setting: DeviceHook | None = None
     keep_global_models: bool = True
     """Keep each method's final global model in the node's state, so that the node can predict with it."""

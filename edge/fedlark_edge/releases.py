@@ -11,6 +11,7 @@ from fedlark_core.config.model import Recipe
 from fedlark_core.config.privacy import CAP_DELTA, PrivacyConfig
 from fedlark_core.errors import SkipError
 from fedlark_core.learning.encoding import Encoding
+from fedlark_core.learning.flops import row_flops
 from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_core.learning.training.inputs import DpSgd
 from fedlark_core.results import Score
@@ -78,10 +79,13 @@ class Releases:
                 raise SkipError("it has spent its privacy budget")
             dp_sgd = DpSgd(noise, rate, privacy.clip, self._stream(""), node.rows.sizes[0])
             trained = await node.train(model, recipe, steps=steps, privacy=dp_sgd)
-            made = {"update": trained.weights - model.weights, "rows": np.array(node.rows_processed)}
+            made = {
+                "update": trained.weights - model.weights,
+                "work": np.array([node.rows_processed, node.flops]),
+            }
             released = store.release(series, each_step * steps, save_tensors(made), step)
         sent = load_tensors(released)
-        node.rows_processed = int(sent["rows"])
+        node.rows_processed, node.flops = int(sent["work"][0]), float(sent["work"][1])
         self.report(node.order.method)
         is_spent = not self._affordable(series, each_step, 1)
         return PrivateUpdate(update=sent["update"], noise_multiplier=noise, is_spent=is_spent)
@@ -126,6 +130,9 @@ class Releases:
                 Score(accuracy=accuracy, test_rows=node.rows.sizes[2], noisy=True).model_dump_json().encode()
             )
 
+        node.flops += (
+            node.rows.sizes[2] * row_flops(model.blueprint).forward
+        )  # The true count may be a secret.
         sent = self._once(f"score/{node.order.method}", node.order.payload, self.allowance.score_cost, make)
         return Score.model_validate_json(sent)
 

@@ -24,8 +24,11 @@ _GATHER_BYTES = 2**19
 def serve(agent: Agent, uplink: Uplink) -> None:
     """Works on the calling thread until the uplink is closed."""
     for stream, message in uplink.messages():
-        if message.HasField("order") and stream.wants(message.order.id):
-            _send_replies(agent, stream, message.order)
+        if message.HasField("order"):
+            agent.context = message.order.context or agent.context
+            if stream.wants(message.order.id):
+                _send_replies(agent, stream, message.order)
+            stream.forget(message.order.id)
         elif message.HasField("open") and stream.is_open:
             stream.send(pb.AgentMessage(offer=_offer(agent, stream, message.open)))
         elif message.HasField("retain"):

@@ -42,7 +42,7 @@ class Stream:
 
     allowed: frozenset[str] = frozenset()
     """The nodes that the credential names; empty if it allows all."""
-    cancelled_id: int = 0
+    cancelled_ids: set[int] = field(default_factory=set)
     is_open: bool = False
     outbox: SimpleQueue[bytes | None] = field(default_factory=SimpleQueue)
 
@@ -50,7 +50,11 @@ class Stream:
         self.outbox.put(message.SerializeToString())
 
     def wants(self, order_id: int) -> bool:
-        return self.is_open and order_id > self.cancelled_id
+        return self.is_open and order_id not in self.cancelled_ids
+
+    def forget(self, order_id: int) -> None:
+        """The order has been dealt with, as have those before it."""
+        self.cancelled_ids.difference_update([each for each in list(self.cancelled_ids) if each < order_id])
 
     def chunks(self) -> Iterator[pb.Chunk]:
         for message in iter(self.outbox.get, None):
@@ -138,7 +142,7 @@ class Uplink:
                     )
                 self.on_change(True)
             elif message.HasField("cancel"):
-                stream.cancelled_id = message.cancel.order_id
+                stream.cancelled_ids.add(message.cancel.order_id)
             else:
                 self._inbox.put((stream, message))
 

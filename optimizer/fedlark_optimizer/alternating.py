@@ -18,24 +18,29 @@ LEAST_IMPROVEMENT = 1e-9
 def solve_alternating(problem: Problem) -> Solution | None:
     """None if its starting point is infeasible, which can happen when the problem is not."""
     routes = problem.routes
-    f_hz, p_w, upload_s = routes.f_max_hz, routes.p_max_w, routes.fastest_upload_s
-    radio_s = on_route(upload_s, pick_relays(upload_s, routes.relay_slots))
+    f_hz, fastest_s = routes.f_max_hz, routes.fastest_radio_s
+    relayed = pick_relays(fastest_s, routes.relay_slots)
+    sending_s = routes.nat_s * (1 / routes.top_nats + routes.delay_weight)
+    full_power_j = (routes.p_max_w / routes.efficiency + routes.circuit_w) * sending_s + routes.download_j
+    radio_s, radio_j = on_route(fastest_s, relayed), on_route(full_power_j, relayed)
     last = None
     for _ in range(MAX_PASSES):
         lows, highs = eta_window(problem, f_hz, radio_s)
         low, high = float(lows.max()), float(highs.min())
         if low > high:
             break
-        compute_j = routes.kappa * float(problem.cycles_per_nat @ f_hz**2)
-        eta = min(max(dinkelbach_eta(compute_j, float(p_w @ radio_s)), low), high)
+        cycle_j = routes.kappa * f_hz**2 + routes.static_w / f_hz
+        other_j = float(radio_j.sum() + routes.other_cycles @ cycle_j)
+        eta = min(max(dinkelbach_eta(float(problem.cycles_per_nat @ cycle_j), other_j), low), high)
         rounds = problem.progress / (1 - eta)
-        allocation = allocate(routes, problem.cycles_per_nat * -math.log(eta), problem.deadline_s / rounds)
+        cycles = problem.cycles_per_nat * -math.log(eta) + routes.other_cycles
+        allocation = allocate(routes, cycles, problem.deadline_s / rounds, routes.battery_j / rounds)
         solution = Solution(eta, rounds, allocation)
         if math.isinf(solution.energy_j):
             break
         if last and solution.energy_j > last.energy_j * (1 - LEAST_IMPROVEMENT):
             return solution
-        last, f_hz, p_w, radio_s = solution, allocation.f_hz, allocation.p_w, allocation.radio_s
+        last, f_hz, radio_s, radio_j = solution, allocation.f_hz, allocation.radio_s, allocation.radio_j
     return last
 
 

@@ -5,18 +5,29 @@ from dataclasses import replace
 
 import numpy as np
 
+from fedlark_core.arrays import Floats, Ints
+from fedlark_optimizer.domain import in_time, within_batteries
 from fedlark_optimizer.problem import Problem
 from fedlark_optimizer.routes import DIRECT, least_worst
-from fedlark_optimizer.window import eta_window
 
 PRECISION = 1e-7
+_LONGEST_STRETCH = 1e9
+"""Batteries that do not last with this many times the shortest deadline are taken never to."""
 
 
-def shortest_deadline_s(problem: Problem) -> float:
-    """By bisection, erring on the feasible side. Every node must have a route, slots allowing."""
-    routes = problem.routes
-    too_short = problem.progress * float(least_worst(routes.fastest_upload_s, routes.relay_slots))
-    enough = 2 * problem.progress * float(routes.shortest_round_s(problem.cycles_per_nat * math.log(2)))
+def shortest_deadline_s(problem: Problem) -> float | None:
+    """By bisection, erring on the feasible side; None if the batteries last at no deadline.
+
+    Every node must have a route, slots allowing.
+    """
+    routes, slots = problem.routes, problem.routes.relay_slots
+    too_short = problem.progress * float(least_worst(routes.fastest_radio_s, slots))
+    cycles = problem.cycles_per_nat * math.log(2) + routes.other_cycles
+    enough = 2 * problem.progress * float(least_worst(routes.fastest_round_s(cycles), slots))
+    if np.isfinite(routes.battery_j).any():
+        enough *= _LONGEST_STRETCH
+        if not _feasible(replace(problem, deadline_s=enough)):
+            return None
     while enough > too_short * (1 + PRECISION):
         middle = math.sqrt(too_short * enough)
         if _feasible(replace(problem, deadline_s=middle)):
@@ -27,13 +38,18 @@ def shortest_deadline_s(problem: Problem) -> float:
 
 
 def _feasible(problem: Problem) -> bool:
-    """Whether at some eta every node has a route, and enough of them the direct one."""
-    routes = problem.routes
-    low, high = eta_window(problem, routes.f_max_hz, routes.fastest_upload_s)
-    # A node's two windows are nested, and any stretch of feasible eta starts where a window does.
-    first, last = low.min(axis=0).max(), high.max(axis=0).min()
-    starts = low[(first <= low) & (low <= last)]
-    is_open = low[DIRECT] <= high[DIRECT]
-    opened = np.searchsorted(np.sort(low[DIRECT, is_open]), starts, side="right")
-    closed = np.searchsorted(np.sort(high[DIRECT, is_open]), starts, side="left")
-    return bool((opened - closed >= len(routes) - routes.relay_slots).any())
+    """Whether at some round count every node has a route, and enough of them the direct one."""
+    routes, domain = problem.routes, in_time(problem)
+    low, high = within_batteries(problem, domain) if np.isfinite(routes.battery_j).any() else domain
+    # Any stretch of feasible counts starts where a route's does.
+    starts = low[(low.min(axis=0).max() <= low) & (low <= high.max(axis=0).min())]
+
+    def holding(low: Floats, high: Floats) -> Ints:
+        is_open = low <= high
+        opened: Ints = np.searchsorted(np.sort(low[is_open]), starts, side="right")
+        closed: Ints = np.searchsorted(np.sort(high[is_open]), starts, side="left")
+        return opened - closed
+
+    routed = holding(low.ravel(), high.ravel()) - holding(low.max(axis=0), high.min(axis=0))
+    direct = holding(low[DIRECT], high[DIRECT])
+    return bool(((routed == len(routes)) & (direct >= len(routes) - routes.relay_slots)).any())

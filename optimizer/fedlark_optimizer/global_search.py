@@ -2,7 +2,7 @@
 
 Each route's least whole-run energy is convex in n, so its tangents lie below it. The minimum over relay
 sets is not convex, but the relay pick on tangents is concave, so its values at an interval's ends bound
-the whole interval from below. The search runs on the surplus n - a, which keeps its digits as eta nears 0.
+the whole interval from below. The search runs on the surplus n - a.
 """
 
 import math
@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fedlark_core.arrays import Bools, Floats
+from fedlark_optimizer.domain import Domain, Tangents, in_time, tangents, within_batteries
 from fedlark_optimizer.problem import Problem, Solution
 from fedlark_optimizer.routes import least_total, least_worst, on_route, pick_relays
-from fedlark_optimizer.vehicle import Operation, choose_routes, operate
-from fedlark_optimizer.window import eta_window
+from fedlark_optimizer.vehicle import Operation, choose_routes
 
 RELATIVE_GAP = 1e-10
 NARROWEST = 1e-12
@@ -24,25 +24,6 @@ NARROWEST = 1e-12
 ROUNDING = 1e-9
 # An interval is cut at its estimated minimum and this share of its width to either side.
 CUT_OFFSETS = np.array([-1 / 32, 0.0, 1 / 32])
-
-
-class _Domain(NamedTuple):
-    """The surpluses (2, K) between which each route meets the deadline at full speed and power."""
-
-    low: Floats
-    high: Floats
-
-    def holds(self, surplus: Floats) -> Bools:
-        return (self.low <= surplus) & (surplus <= self.high)
-
-
-class _Tangents(NamedTuple):
-    """Each route's whole-run energy and its slope, at the nearest surplus inside the route's domain."""
-
-    surplus: Floats
-    energy_j: Floats
-    slope_j: Floats
-    operation: Operation
 
 
 class _Best(NamedTuple):
@@ -57,7 +38,15 @@ class _Best(NamedTuple):
 
 def solve_global(problem: Problem) -> Solution | None:
     """The least-energy plan, or None if there is none."""
-    last_pass = deque(_passes(problem, None), maxlen=1)
+    domain = in_time(problem)
+    best = _solve(problem, domain)
+    if best and (best.rounds * best.allocation.node_j > problem.routes.battery_j).any():
+        return _solve(problem, within_batteries(problem, domain))
+    return best
+
+
+def _solve(problem: Problem, domain: Domain) -> Solution | None:
+    last_pass = deque(_passes(problem, domain, None), maxlen=1)
     if not last_pass:
         return None
     surplus, operation, usable, _, _ = last_pass[0]
@@ -66,20 +55,18 @@ def solve_global(problem: Problem) -> Solution | None:
 
 
 def whole_rounds_below_optimum(problem: Problem, near_rounds: float | None) -> int | None:
-    """floor(n) at the optimum, which takes fewer passes than n itself. `near_rounds` only saves time."""
+    """floor(n) at the optimum, batteries apart: fewer passes than n itself. `near_rounds` only saves time."""
     below = None
-    for best in _passes(problem, near_rounds):
+    for best in _passes(problem, in_time(problem), near_rounds):
         below = math.floor(problem.progress + best.low + ROUNDING)
         if problem.progress + best.high <= below + 1 + ROUNDING:
             break
     return below
 
 
-def _passes(problem: Problem, near_rounds: float | None) -> Iterator[_Best]:
+def _passes(problem: Problem, domain: Domain, near_rounds: float | None) -> Iterator[_Best]:
     """Narrows the search until no interval can hold a better plan. Yields nothing if none is feasible."""
     routes, slots = problem.routes, problem.routes.relay_slots
-    low_eta, high_eta = eta_window(problem, routes.f_max_hz, routes.fastest_upload_s)
-    domain = _Domain(*(problem.progress * eta / (1 - eta) for eta in (low_eta, high_eta)))
     first, last = float(least_worst(domain.low, slots)), -float(least_worst(-domain.high, slots))
     if first > last:
         return
@@ -90,19 +77,17 @@ def _passes(problem: Problem, near_rounds: float | None) -> Iterator[_Best]:
     while True:
         # One row of knots for each interval that may still hold the optimum.
         at = knots[..., None, None]
-        tangents = _tangents(problem, np.minimum(np.maximum(at, domain.low), domain.high), split)
+        lines = tangents(problem, np.minimum(np.maximum(at, domain.low), domain.high), split)
         usable = domain.holds(at)
-        energy_j = np.where(usable, tangents.energy_j, np.inf)
+        energy_j = np.where(usable, lines.energy_j, np.inf)
         relayed = pick_relays(energy_j, slots)
         total_j = on_route(energy_j, relayed).sum(axis=-1)
         least = divmod(int(total_j.argmin()), knots.shape[1])
         if total_j[least] < best_j:
             best_j = total_j[least]
-            best = _Best(
-                float(knots[least]), Operation(*(x[least] for x in tangents.operation)), usable[least]
-            )
+            best = _Best(float(knots[least]), Operation(*(x[least] for x in lines.operation)), usable[least])
 
-        live = _lower_bounds(at, tangents, domain, slots) < best_j * (1 - RELATIVE_GAP)
+        live = _lower_bounds(at, lines, domain, slots) < best_j * (1 - RELATIVE_GAP)
         row, left = np.nonzero(live & (knots[:, 1:] > knots[:, :-1] * (1 + NARROWEST)))
         ends = row[:, None], left[:, None] + (0, 1)
         if best:
@@ -111,9 +96,9 @@ def _passes(problem: Problem, near_rounds: float | None) -> Iterator[_Best]:
             )
         if not len(row):
             return
-        slope_j = on_route(tangents.slope_j[ends], relayed[ends]).sum(axis=-1)
+        slope_j = on_route(lines.slope_j[ends], relayed[ends]).sum(axis=-1)
         knots = _cut(knots[ends], total_j[ends], slope_j)
-        split = tangents.operation.split[row, left][:, None]
+        split = lines.operation.split[row, left][:, None]
 
 
 def _first_knots(first: float, last: float, near: float, nodes: int) -> Floats:
@@ -127,22 +112,12 @@ def _first_knots(first: float, last: float, near: float, nodes: int) -> Floats:
     return np.concatenate([[first], inner, [last]])[None]
 
 
-def _tangents(problem: Problem, surplus: Floats, split: Floats | float) -> _Tangents:
-    progress, cycles_per_nat = problem.progress, problem.cycles_per_nat
-    rounds, excess = progress + surplus, progress / surplus
-    nats = np.log1p(excess)
-    best = operate(problem.routes, cycles_per_nat * nats, problem.deadline_s / rounds, split)
-    cycle_j = problem.routes.kappa * best.f_hz * best.f_hz + best.price_w / best.f_hz
-    slope_j = (best.p_w + best.price_w) * best.radio_s + cycle_j * cycles_per_nat * (nats - excess)
-    return _Tangents(surplus, rounds * best.energy_j, slope_j, best)
-
-
-def _lower_bounds(at: Floats, tangents: _Tangents, domain: _Domain, slots: int) -> Floats:
+def _lower_bounds(at: Floats, lines: Tangents, domain: Domain, slots: int) -> Floats:
     """For each interval between knots, the better of the bounds from the tangents at its two ends."""
     ends = np.array([at[:, :-1], at[:, 1:]])
     shut_j = np.where((domain.low < ends[1]) & (ends[0] < domain.high), 0.0, np.inf)
     lines_j = [
-        tangents.energy_j[:, side] + shut_j + tangents.slope_j[:, side] * (ends - tangents.surplus[:, side])
+        lines.energy_j[:, side] + shut_j + lines.slope_j[:, side] * (ends - lines.surplus[:, side])
         for side in (slice(None, -1), slice(1, None))
     ]
     bounds: Floats = least_total(np.array(lines_j), slots).min(axis=1).max(axis=0)

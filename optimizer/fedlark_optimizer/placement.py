@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedlark_core.arrays import Floats
+from fedlark_core.config.radio import RadioConfig
 from fedlark_core.radio.channel import relay_gain
 from fedlark_core.radio.planning import Links, Placement
 from fedlark_optimizer.routes import Routes
@@ -23,8 +24,9 @@ def current_site(placement: Placement) -> Floats:
 def links_from(sites_m: Floats, links: Links, placement: Placement) -> Links:
     """The links with the UAV at sites (..., 2): measured gains, scaled as the path-loss model is."""
     heights_m = np.full((*sites_m.shape[:-1], 1), placement.uav_m[2])
-    moved = relay_gain(placement.positions_m, np.concatenate([sites_m, heights_m], axis=-1))
-    change = moved / relay_gain(placement.positions_m, placement.uav_m)
+    model = RadioConfig(relay_exponent=placement.relay_exponent, blocked_gain=placement.blocked_gain)
+    moved = relay_gain(placement.positions_m, np.concatenate([sites_m, heights_m], axis=-1), model)
+    change = moved / relay_gain(placement.positions_m, placement.uav_m, model)
     return replace(links, gain_uav=links.gain_uav * np.nan_to_num(change, nan=1.0))
 
 

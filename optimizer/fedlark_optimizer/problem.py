@@ -20,7 +20,7 @@ class Problem:
 
     @property
     def cycles_per_nat(self) -> Floats:
-        """A round costs each node this many cycles times ln(1 / eta)."""
+        """A round costs each node this many cycles times ln(1 / eta), beside its other cycles."""
         return self.routes.cycles_per_step * (self.steps_per_halving / math.log(2))
 
 

@@ -21,7 +21,7 @@ from fedlark_cloud.rounds.run import Services
 from fedlark_cloud.runs.execution import execute
 from fedlark_cloud.storage.run_store import RunRecord, RunStore
 from fedlark_core.config.build import build_config
-from fedlark_core.config.methods import check_methods, settings_of
+from fedlark_core.config.methods import check_plugins, settings_of
 from fedlark_core.config.model import ModelSpec
 from fedlark_core.config.privacy import Level
 from fedlark_core.config.run import RunConfig
@@ -122,7 +122,7 @@ def _config(preset_or_file: str | Path, layers: list[Mapping[str, Any]], data: S
         source = str(Path(source).expanduser().absolute())
     elif not isinstance(source, str | None):
         source = IN_MEMORY
-    check_methods(config.methods)
+    check_plugins(config)
     own_settings = (settings_of(name, config) or () for name in config.methods)
     for _, value in chain(config, *own_settings):
         if isinstance(value, ModelSpec) and value.name not in models.BUILT_IN:

@@ -229,7 +229,7 @@ def test_a_codec_of_ones_own_works_in_both_directions(tmp_path):
 
     rig = Rig(tmp_path, {**registered(method), "methods": ["own", "fedavg"], "model.hidden": [200]})
     methods = rig.run().methods
-    sizes = {order.method: len(order.payload) for order, _ in rig.training(1)}
+    sizes = {order.method: len(order.payload) for order, _ in rig.training(2)}
     assert (
         0.5 < sizes["own"] / sizes["fedavg"] < 0.52
         and 0.5 < methods["own"].uplink_bytes / methods["fedavg"].uplink_bytes < 0.52

@@ -3,18 +3,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from road import DEADLINE_S, PLANNING, Drive, dynamic_steps, fixed_steps, names, road_links
+from road import DEADLINE_S, PLANNING, Drive, dynamic_steps, embedded, fixed_steps, names, road_links
 from scipy.optimize import minimize_scalar
 
 from fedlark_core.config.radio import RadioConfig
 from fedlark_core.errors import FedlarkError
 from fedlark_core.radio.channel import relay_gain
 from fedlark_core.radio.csi import Csi
-from fedlark_core.radio.energy import charge
+from fedlark_core.radio.energy import Work, charge
 from fedlark_core.radio.mobility import positions
 from fedlark_core.radio.planning import Links, Placement, PlanRequest
 from fedlark_optimizer.planner import DirectPlanner
-from support.planning import random_links, round_cost, searched_energy_j
+from support.planning import random_links, round_cost, searched_energy_j, whole_devices
 
 RADIO = RadioConfig()
 A, V = PLANNING.progress, PLANNING.steps_per_halving
@@ -23,7 +23,19 @@ plan_for = DirectPlanner().plan
 
 
 def charged(links, plan):
-    return charge(links, plan, plan.steps * links.cycles_per_step, links.payload_bits)
+    cycles = plan.steps * links.cycles_per_step + links.other_cycles
+    bill = charge(links, plan, Work(cycles, links.payload_bits, links.download_bits))
+    return bill.energy_j, bill.time_s + links.wait_s * plan.served
+
+
+def links_of(reports, radio, bits, cycles):
+    gains = np.transpose([(csi.gain_bs, csi.gain_uav) if csi else (0, 0) for csi in reports])
+    return Links.of(*gains, bits, cycles, radio).above(0.1)
+
+
+def with_batteries(request, battery_j):
+    devices = replace(request.links.devices, battery_j=np.full(len(request.links.gain_bs), battery_j))
+    return replace(request, links=replace(request.links, devices=devices))
 
 
 @pytest.mark.parametrize(
@@ -66,7 +78,7 @@ def test_every_plan_meets_its_constraints_or_is_late_by_the_least_amount(seed):
         links, plan.relayed, plan.f_hz, plan.p_w, plan.steps * links.cycles_per_step
     )
     assert time_s == pytest.approx(plan.round_s, rel=1e-9)
-    assert (plan.f_hz <= links.f_max_hz).all() and (plan.p_w <= links.p_max_w).all()
+    assert (plan.f_hz <= links.devices.f_max_hz).all() and (plan.p_w <= links.devices.p_max_w).all()
     assert plan.relayed.sum() <= links.relay_slots
     assert plan.energy_j == pytest.approx(energy_j.sum(), rel=1e-9)
     assert np.array(charged(links, plan)) == pytest.approx(np.array([energy_j, time_s]), rel=1e-9)
@@ -78,6 +90,66 @@ def test_every_plan_meets_its_constraints_or_is_late_by_the_least_amount(seed):
     else:
         assert not plan_for(replace(request, remaining_s=plan.shortest_s)).late
         assert plan_for(replace(request, remaining_s=plan.shortest_s * (1 - 1e-6))).late
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_whole_devices_keep_their_limits_at_the_least_energy_for_their_round(seed):
+    links, objective = whole_devices(seed, 20), ("energy", "time")[seed % 2]
+    request = PlanRequest(links, 10, 10 ** (seed % 7 / 2 + 1), 20, objective=objective)
+    plan, own = plan_for(request), links.devices
+    cycles = plan.steps * links.cycles_per_step
+    energy_j, time_s = round_cost(links, plan.relayed, plan.f_hz, plan.p_w, cycles)
+    assert np.array(charged(links, plan)) == pytest.approx(np.array([energy_j, time_s]), rel=1e-7)
+    assert (plan.energy_j, plan.round_s) == pytest.approx((energy_j.sum(), time_s.max()), rel=1e-7)
+    assert ((own.f_min_hz <= plan.f_hz) & (plan.f_hz <= own.f_max_hz)).all()
+    assert ((own.p_min_w <= plan.p_w) & (plan.p_w <= own.p_max_w)).all()
+    snr = (
+        np.where(plan.relayed, links.gain_uav, links.gain_bs) * plan.p_w / (links.noise_w * links.band_share)
+    )
+    assert snr.min() >= links.least_snr * (1 - 1e-9)
+    within_s = max(plan.round_s, request.remaining_s / plan.rounds_left * (objective == "energy"))
+    searched_j = searched_energy_j(links, plan.relayed, cycles, within_s * (1 + 1e-9))
+    assert energy_j == pytest.approx(searched_j, rel=1e-5)
+
+
+def test_a_whole_device_does_not_stretch_to_its_deadline():
+    plan = plan_for(replace(ROAD, links=embedded(ROAD.links), remaining_s=400))
+    assert plan.rounds_left * plan.round_s < 40
+    assert plan.f_hz == pytest.approx((0.1 / 2e-28) ** (1 / 3))
+
+
+def test_the_least_time_is_that_of_the_best_round_count():
+    request = replace(ROAD, links=embedded(ROAD.links), objective="time")
+    plan = plan_for(request)
+    each_s = [n * plan_for(replace(request, rounds_left=n)).round_s for n in range(39, 300)]
+    assert plan.rounds_left * plan.round_s == pytest.approx(min(each_s))
+    assert plan.f_hz.min() < plan.f_hz.max() == 2e9
+
+
+@pytest.mark.parametrize(("objective", "share"), [("energy", 0.995), ("time", 0.9)])
+def test_a_battery_that_can_last_is_made_to(objective, share):
+    request = replace(ROAD, links=embedded(ROAD.links), objective=objective, remaining_s=400)
+
+    def spent_j(plan):
+        return plan.rounds_left * charged(request.links, plan)[0]
+
+    def cost(plan):
+        return plan.rounds_left * (plan.round_s if objective == "time" else plan.energy_j)
+
+    free = plan_for(request)
+    limited = with_batteries(request, np.where(np.arange(10) == 9, share * spent_j(free), np.inf))
+    plan = plan_for(limited)
+    assert plan.served.all() and spent_j(plan)[9] <= share * spent_j(free)[9]
+    each = [plan_for(replace(limited, rounds_left=n)) for n in range(39, 120)]
+    lasting = [cost(other) for other in each if spent_j(other)[9] <= share * spent_j(free)[9]]
+    assert cost(free) < cost(plan) == pytest.approx(min(lasting))
+
+
+def test_a_battery_that_cannot_last_works_until_it_cannot_pay_for_a_round():
+    request = replace(ROAD, links=embedded(ROAD.links))
+    round_j = charged(request.links, plan_for(request))[0]
+    plan = plan_for(with_batteries(request, round_j * [2, 0.1, *[np.inf] * 8]))
+    assert plan.served.tolist() == [True, False, *[True] * 8]
 
 
 def test_a_late_round_takes_the_round_count_that_ends_soonest():
@@ -119,10 +191,10 @@ def test_an_upload_alone_spreads_over_the_whole_round():
 def test_nodes_without_a_route_sit_out_and_the_rest_are_planned_as_if_alone():
     radio = RadioConfig(relay_slots=1)
     good, deaf, outage = Csi(1e-12, 1e-11), Csi(0, 0), Csi(1e-15, 1e-15)
-    reports = [None, good, deaf, Csi(0, 1e-12), outage, Csi(0, 2e-12), Csi(math.nan, math.inf)]
-    links = Links.from_csi(reports, radio, 3e5, 1e6)
+    reports = [None, good, deaf, Csi(0, 1e-12), outage, Csi(0, 2e-12)]
+    links = links_of(reports, radio, 3e5, 1e6)
     plan = plan_for(replace(ROAD, links=links))
-    alone = plan_for(replace(ROAD, links=Links.from_csi([good, reports[5]], radio, 3e5, 1e6)))
+    alone = plan_for(replace(ROAD, links=links_of([good, reports[5]], radio, 3e5, 1e6)))
     assert np.flatnonzero(plan.served).tolist() == [1, 5]
     assert np.flatnonzero(plan.relayed).tolist() == [5]
     assert [plan.setting(1), plan.setting(5)] == [alone.setting(0), alone.setting(1)]
@@ -130,28 +202,28 @@ def test_nodes_without_a_route_sit_out_and_the_rest_are_planned_as_if_alone():
 
 
 def test_with_nobody_to_serve_time_passes_and_nothing_is_gained():
-    plan = plan_for(replace(ROAD, links=Links.from_csi([None, None], RADIO, 3e5, 1e6), rounds_left=8))
+    plan = plan_for(replace(ROAD, links=links_of([None, None], RADIO, 3e5, 1e6), rounds_left=8))
     assert (plan.eta, plan.energy_j, plan.round_s, plan.served.any()) == (1, 0, 5, False)
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_band_shares_keep_the_total_and_the_deadline_and_never_cost_more(seed):
-    request = PlanRequest(random_links(seed), 10, 5.0 * (1 + seed) ** 2, 20)
+    request = PlanRequest((whole_devices if seed % 2 else random_links)(seed), 10, 5.0 * (1 + seed) ** 2, 20)
     equal, shared = plan_for(request), plan_for(replace(request, share_band=True))
     energy_j, time_s = charged(request.links, shared)
-    assert shared.band_share.mean() == pytest.approx(1)
+    assert shared.band_share.sum() == pytest.approx(request.links.band_share.sum())
     assert time_s.max() <= shared.round_s * (1 + 1e-9)
     assert energy_j.sum() == pytest.approx(shared.energy_j)
     assert shared.energy_j <= equal.energy_j
 
 
 def test_two_nodes_share_the_band_as_a_direct_search_does():
-    links = Links.from_csi([Csi(1e-13), Csi(1e-11)], RADIO, 3e5, 1e6)
+    links = links_of([Csi(1e-13), Csi(1e-11)], RADIO, 3e5, 1e6)
     plan = plan_for(PlanRequest(links, 1, 0.5, 10, rounds_left=1, steps=np.array([20, 20]), share_band=True))
 
     def energy_j(first):
         share = np.array([first, 2 - first])
-        split = replace(links, bandwidth_hz=1e6 * share, noise_w=4e-15 * share, gain_uav=links.gain_bs)
+        split = replace(links, band_share=share, gain_uav=links.gain_bs)
         return searched_energy_j(split, False, 2e7, 0.5).sum()
 
     best = minimize_scalar(energy_j, bounds=(0.8, 1.85))
@@ -176,5 +248,5 @@ def test_the_uav_goes_above_a_lone_node_and_holds_still_for_a_hidden_one():
     where_m = np.array([[500.0, 400.0], [np.nan, np.nan]])
     placement = Placement(where_m, RADIO.uav_position_m, math.inf)
     for hidden, site_m in ((None, (500, 400, 100)), (Csi(1e-13, 1e-12), RADIO.uav_position_m)):
-        links = Links.from_csi([Csi(1e-13, 1e-12), hidden], RADIO, 3e5, 1e6)
+        links = links_of([Csi(1e-13, 1e-12), hidden], RADIO, 3e5, 1e6)
         assert plan_for(replace(ROAD, links=links, placement=placement)).uav_m == pytest.approx(site_m, abs=5)

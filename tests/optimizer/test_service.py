@@ -5,13 +5,13 @@ import grpc
 import numpy as np
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from road import road_links
+from road import embedded, road_links
 
 from fedlark_cloud.gateway.grpc_planner import GrpcPlanner
 from fedlark_core.config.limits import MAX_NODES
 from fedlark_core.config.radio import RadioConfig
 from fedlark_core.errors import FedlarkError, UnavailableError
-from fedlark_core.radio.planning import Placement, PlanRequest
+from fedlark_core.radio.planning import Placement, PlanRequest, only
 from fedlark_core.v1 import optimizer_pb2, optimizer_pb2_grpc
 from fedlark_core.wire.channels import open_channel
 from fedlark_core.wire.credentials import Credential, Identity
@@ -47,8 +47,7 @@ def planner(service):
 
 
 def sized(nodes):
-    arrays = {name: np.resize(value, nodes) for name, value in vars(LINKS).items() if np.ndim(value)}
-    return replace(LINKS, **arrays)
+    return only(LINKS, np.arange(nodes) % 10)
 
 
 @pytest.mark.parametrize(
@@ -60,6 +59,7 @@ def sized(nodes):
         {"steps": np.zeros(10, dtype=int), "rounds_left": 1},
         {"links": replace(LINKS, gain_bs=LINKS.gain_bs * (np.arange(10) > 6)), "share_band": True},
         {"placement": PLACEMENT},
+        {"links": replace(embedded(LINKS), is_lossy=True, wait_s=0.01), "objective": "time"},
         {"placement": replace(PLACEMENT, positions_m=np.full((10, 2), np.nan), from_m=None)},
     ],
 )
@@ -83,7 +83,10 @@ def test_the_largest_fleet_fits_and_one_more_node_does_not(planner):
     ("changes", "cause"),
     [
         ({"links": sized(0)}, "not 0"),
-        ({"links": replace(LINKS, p_max_w=LINKS.p_max_w[:3])}, "p_max_w has 3 values for 10 nodes"),
+        (
+            {"links": replace(LINKS, devices=replace(LINKS.devices, p_max_w=np.ones(3)))},
+            "p_max_w has 3 values for 10 nodes",
+        ),
         ({"links": replace(LINKS, gain_uav=LINKS.gain_uav * np.nan)}, "gain_uav = nan"),
         ({"links": replace(LINKS, noise_w=0.0)}, "noise_w = 0"),
         ({"remaining_progress": 1e9}, "remaining_progress"),

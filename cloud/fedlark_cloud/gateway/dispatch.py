@@ -4,9 +4,8 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from queue import SimpleQueue
 
 from fedlark_cloud.gateway.leases import Leases
 from fedlark_cloud.gateway.link import Link
@@ -26,25 +25,24 @@ _OWN_PART_BYTES = 32 * 2**20
 
 @dataclass
 class OrderInFlight:
-    """The engine's thread only takes from `replies`."""
-
     id: int
     shared_part: bytes
     order: Order
     unsent: dict[str, None]
+    deliver: Callable[[list[Reply]], None]
+    """Hands replies to the engine's thread."""
     sent: dict[str, Link] = field(default_factory=dict)
-    replies: SimpleQueue[list[Reply]] = field(default_factory=SimpleQueue)
 
 
 class Dispatcher:
-    """Runs on the gateway's event loop alone, with at most one order in flight."""
+    """Runs on the gateway's event loop alone."""
 
     def __init__(self, first_fence: int, grace_s: float) -> None:
         self.links: dict[Link, None] = {}
         self._grace_s = grace_s
         self._leases = Leases[Link](first_fence)
         self._opening = Opening(0, "", (), is_spent=True)
-        self._flight: OrderInFlight | None = None
+        self._flights: dict[int, OrderInFlight] = {}
         self._lost_at_s: dict[str, float] = {}
         self._last_join_s = 0.0
         self._review: asyncio.TimerHandle | None = None
@@ -60,10 +58,10 @@ class Dispatcher:
         del self.links[link]
         self._opening.forget(link)
         self._lost_at_s |= dict.fromkeys(link.held, time.monotonic())
-        if flight := self._flight:
-            for node in link.held:
-                if flight.sent.pop(node, None):
-                    flight.unsent[node] = None
+        for flight in self._flights.values():
+            for node in [node for node, holder in flight.sent.items() if holder is link]:
+                del flight.sent[node]
+                flight.unsent[node] = None
         self._fleet_changed()
 
     def receive(self, link: Link, message: pb.AgentMessage) -> None:
@@ -74,13 +72,13 @@ class Dispatcher:
         if message.HasField("offer"):
             self._opening.take(link, message.offer)
             self._fleet_changed()
-        elif (flight := self._flight) and flight.id == message.replies.order_id:
+        elif flight := self._flights.get(message.replies.order_id):
             awaited = []
             for reply in message.replies.replies:
                 if flight.sent.get(reply.node) is link:
                     del flight.sent[reply.node]
                     awaited.append(orders.read_reply(reply))
-            flight.replies.put(awaited)
+            flight.deliver(awaited)
 
     async def open(self, reading_json: str, candidates: tuple[str, ...]) -> Roster:
         opening = self._opening
@@ -104,14 +102,13 @@ class Dispatcher:
         self._opening.candidates, self._opening.is_spent = (dataset,), True
         if is_first or self._is_stale or not self._is_balanced:
             self._lease(rebalance=True)
-        self._flight = flight
+        self._flights[flight.id] = flight
         self._send(flight)
 
     def finish(self, flight: OrderInFlight) -> None:
         """Replies that come after this are dropped."""
-        if flight is not self._flight:  # An abandoned `ask` may be collected after the next has begun.
+        if not self._flights.pop(flight.id, None):
             return
-        self._flight = None
         for link in set(flight.sent.values()):
             link.send(pb.CloudMessage(cancel=pb.Cancel(order_id=flight.id)))
         if not self._is_balanced:
@@ -127,9 +124,9 @@ class Dispatcher:
     def _review_now(self) -> None:
         self._review = None
         if self._is_stale:
-            self._lease(rebalance=self._flight is None)
-        if self._flight:
-            self._send(self._flight)
+            self._lease(rebalance=not self._flights)
+        for flight in self._flights.values():
+            self._send(flight)
 
     def _lease(self, rebalance: bool) -> None:
         held = self._leases.update(self._opening.offers(), rebalance)
@@ -157,9 +154,11 @@ class Dispatcher:
         for link, fenced in by_link.items():
             link.owed += len(fenced)
             for batch in _batches(flight.order, fenced):
-                link.send_parts(flight.shared_part, orders.own_part(flight.id, flight.order, batch))
+                context = flight.order.context * (flight.order.context != link.context)
+                link.context = context or link.context
+                link.send_parts(flight.shared_part, orders.own_part(flight.id, flight.order, batch, context))
         if missing:
-            flight.replies.put(missing)
+            flight.deliver(missing)
         if flight.unsent:
             self._review_soon()
 

@@ -5,7 +5,7 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Coroutine, Iterator
-from queue import Empty
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 import grpc
@@ -68,22 +68,31 @@ class GrpcFleet:
         candidates = (named,) if named else (OWN_DATASET, DEFAULT_DATASET)
         return self._wait_for(self._dispatcher.open(reading.text, candidates))
 
-    def ask(self, order: Order, timeout_s: float, check: Callable[[], None]) -> Iterator[Reply]:
-        waiting = dict.fromkeys(order.nodes)
+    def start(self, order: Order, deliver: Callable[[list[Reply]], None]) -> Callable[[], None]:
         size = len(order.payload) + max(map(len, order.own_payloads.values()), default=0)
         if size > MAX_TENSOR_BYTES:
             raise FedlarkError(
                 f"a node would get {size:,} bytes of tensors, over the limit of {MAX_TENSOR_BYTES:,}"
             )
-        flight = OrderInFlight(next(self._order_ids), orders.shared_part(order), order, dict(waiting))
-        deadline_s = time.monotonic() + timeout_s
+        flight = OrderInFlight(
+            next(self._order_ids), orders.shared_part(order), order, dict.fromkeys(order.nodes), deliver
+        )
         self._loop.call_soon_threadsafe(self._dispatcher.start, flight, order.dataset)
+
+        def finish() -> None:
+            self._loop.call_soon_threadsafe(self._dispatcher.finish, flight)
+
+        return finish
+
+    def ask(self, order: Order, timeout_s: float, check: Callable[[], None]) -> Iterator[Reply]:
+        waiting, inbox = dict.fromkeys(order.nodes), SimpleQueue[list[Reply]]()
+        finish, deadline_s = self.start(order, inbox.put), time.monotonic() + timeout_s
         try:
             while waiting:
                 check()
                 left_s = deadline_s - time.monotonic()
                 try:
-                    replies = flight.replies.get(timeout=min(max(left_s, 0), _CHECK_S))
+                    replies = inbox.get(timeout=min(max(left_s, 0), _CHECK_S))
                 except Empty:
                     if left_s <= 0:
                         break
@@ -92,7 +101,7 @@ class GrpcFleet:
                     del waiting[reply.node]
                     yield reply
         finally:
-            self._loop.call_soon_threadsafe(self._dispatcher.finish, flight)
+            finish()
         for node in waiting:
             yield Reply(node, absence="missing", reason=f"it did not answer within {timeout_s:g} s")
 

@@ -28,6 +28,8 @@ class Link:
     """None for an agent with the cloud's own edge credential, which may serve any node."""
     version: str
     held: tuple[str, ...] = ()
+    context: bytes = b""
+    """The blueprints that it was last sent."""
     owed: int = 0
     """Offers and replies that were asked of it and have not come. It may send nothing else."""
     outbox: asyncio.Queue[tuple[bytes, ...]] = field(default_factory=asyncio.Queue)

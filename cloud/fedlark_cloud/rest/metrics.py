@@ -16,7 +16,7 @@ from fedlark_cloud.rest.ports import FleetView, node_count
 from fedlark_cloud.rounds.run import Observer
 from fedlark_cloud.storage.run_store import RunRecord, RunStore, State
 from fedlark_core.errors import FedlarkError
-from fedlark_core.results import RoundRecord
+from fedlark_core.results import Cost, RoundRecord
 from fedlark_core.wire.messages import Absence
 
 _ROUND_BUCKETS_S = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
@@ -93,6 +93,9 @@ class Metrics(Observer):
         for gauge, key in ((self._loss, "loss"), (self._accuracy, "accuracy")):
             if key in record.metrics:
                 gauge.labels(method).set(record.metrics[key])
+
+    def method_closed(self, run_id: str, method: str, scoring: Cost) -> None:
+        self._energy.labels(method).inc(max(scoring.figures()["energy_j"], 0))
 
     def node_left_out(self, run_id: str, node: str, absence: Absence, reason: str) -> None:
         self._left_out.labels(absence).inc()

@@ -1,12 +1,16 @@
 """What an upload must be before it is believed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fedlark_core.arrays import Tensors
+from fedlark_cloud.rounds.workload import Workload
+from fedlark_core.arrays import Float32s, Tensors
 from fedlark_core.errors import FedlarkError
+from fedlark_core.radio.csi import Setting
+from fedlark_core.results import NodeSummary
+from fedlark_core.wire.messages import Reply
 
 Layout = Mapping[str, tuple[DTypeLike, tuple[int | None, ...]]]
 """Each tensor's type and shape, by name. A length of None may be anything."""
@@ -14,6 +18,9 @@ Layout = Mapping[str, tuple[DTypeLike, tuple[int | None, ...]]]
 MAX_MAGNITUDE = 1e9
 NORM_RATIO = 20
 """An update this many times longer than the round's typical one, and longer than the model, is left out."""
+_ROWS_SLACK = 4
+_FLOPS_SLACK = 1000
+"""A task may also run a far larger model than the one that it trains, as a teacher is."""
 
 
 def check_tensors(tensors: Tensors, layout: Layout) -> None:
@@ -35,6 +42,24 @@ def check_tensors(tensors: Tensors, layout: Layout) -> None:
                 raise FedlarkError(f"its {name} holds NaN or infinity, as when the learning rate is too high")
             if largest > MAX_MAGNITUDE:
                 raise FedlarkError(f"its {name} holds the implausible value {largest:.3g}")
+
+
+def plausible_work(
+    summaries: Mapping[str, NodeSummary], workload: Workload, planned: Mapping[str, Setting]
+) -> Callable[[Reply], bool]:
+    """A node that claimed far more than its plan could run the clock out for all."""
+
+    def is_plausible(reply: Reply) -> bool:
+        own = summaries[reply.node]
+        rows = _ROWS_SLACK * (planned[reply.node].steps + 1) * workload.step_rows[reply.node] + own.train_rows
+        flops = _FLOPS_SLACK * (rows + own.validation_rows + own.test_rows) * (workload.row_flops or np.inf)
+        return reply.rows <= rows and reply.flops <= flops
+
+    return is_plausible
+
+
+def norm(values: Float32s) -> float:
+    return float(np.sqrt(values @ values))
 
 
 def oversized(norms: Mapping[str, float], steps: Mapping[str, int], model_norm: float) -> dict[str, str]:

@@ -1,26 +1,33 @@
 """One exchange: a task goes to nodes as an order, and their replies are checked."""
 
 import math
+import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack
+from dataclasses import replace
+from typing import Any, Generic, TypedDict, TypeVar
 
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from fedlark_cloud.rounds.checks import Layout, check_tensors
+from fedlark_cloud.rounds.held import Held
+from fedlark_cloud.rounds.line import Address
+from fedlark_cloud.rounds.patience import GivenUpError, Wait
+from fedlark_cloud.rounds.replies import Replies, Usage
 from fedlark_cloud.rounds.run import Run
 from fedlark_core.config.build import explain
-from fedlark_core.errors import FedlarkError, RefusedError, UnavailableError
+from fedlark_core.errors import FedlarkError, UnavailableError
+from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_core.radio.csi import Setting
 from fedlark_core.results import Score
 from fedlark_core.tasks import Task
 from fedlark_core.tensors import load_tensors, save_tensors
-from fedlark_core.wire.codecs import Codec, codecs_text
-from fedlark_core.wire.messages import Absence, Order, Reply
-from fedlark_core.wire.records import join, record_for, split
+from fedlark_core.wire.codecs import Codec, Packing
+from fedlark_core.wire.messages import Order, Reply
+from fedlark_core.wire.records import context_of, join, record_for, split
 
 R = TypeVar("R")
-MAX_REASON_CHARS = 500
+_MOST_FLOPS = 1e21
 
 
 class Options(TypedDict, total=False):
@@ -29,153 +36,159 @@ class Options(TypedDict, total=False):
     each: Mapping[str, Mapping[str, NDArray[Any]]]
     """Arguments that differ by node: an array for each node, by the name of an argument left at None."""
     down: Mapping[str, Codec]
-    """Codecs for the task's arrays and models, by name."""
+    """Codecs for the task's arrays and models, by name. The first model travels as its change."""
     up: Mapping[str, Codec]
-    """Codecs for the reply's arrays. What one drops is added to the node's next reply."""
+    """Codecs for the reply's arrays."""
     layout: Layout
     check: Callable[[str, Any], None]
     """Is given each node and its reply as it arrives, and raises FedlarkError to reject it."""
 
 
-class Address(NamedTuple):
-    """Where in a run an exchange stands. The fields are those of an order."""
+class Exchange(Generic[R]):
+    """With `held`, what the nodes already have is not charged again; with `keep`, they store the model."""
 
-    method: str
-    stage: str
-    round: int = 0
-    exchange: int = 0
-    safe_exchange: int = 0
+    def __init__(
+        self,
+        run: Run,
+        address: Address,
+        task: Task[R],
+        nodes: Sequence[str],
+        options: Options,
+        held: Held | None = None,
+        keep: bool = False,
+        settings: Mapping[str, Setting] | None = None,
+        is_plausible: Callable[[Reply], bool] = lambda reply: True,
+    ) -> None:
+        self.replies = Replies[R]()
+        self._run, self._task, self._options, self._is_plausible = run, task, options, is_plausible
+        blueprints: list[str] = []
+        task_json, tensors = split(task, blueprints)
+        each, packing = (
+            options.get("each", {}),
+            Packing(dict(options.get("down", {})), dict(options.get("up", {})), {}),
+        )
+        for name, codec in packing.down.items():
+            if held and not packing.changes and isinstance(model := getattr(task, name, None), TrainedModel):
+                packing.changes[name], packing.down[name], tensors[name] = held.change(
+                    model, codec, run.places(nodes), run.initial_seed, keep
+                )
+            else:
+                tensors[name] = codec.pack(tensors[name])
+        self.order = order = Order(
+            run_id=run.record.id,
+            reading_json=run.reading_json,
+            dataset=run.roster.dataset,
+            **address._asdict(),
+            task_kind=type(task).__name__,
+            task_json=task_json,
+            payload=save_tensors(tensors),
+            nodes=tuple(nodes),
+            codecs_json=packing.text,
+            context=context_of(tuple(blueprints)),
+            settings=settings or {},
+            own_payloads={
+                node: save_tensors({name: own[node] for name, own in each.items() if node in own})
+                for node in (nodes if each else ())
+            },
+        )
+        self.shared_bytes = len(order.task_json.encode()) + len(order.payload) + len(order.codecs_json)
+        self._held, self._is_kept, self._untold = held, keep and bool(packing.changes), set[str]()
+        if held and order.context:
+            untold = held.untold(order.context, run.places(nodes)).tolist()
+            self._untold = {node for node, lacks in zip(nodes, untold, strict=True) if lacks}
 
+    @property
+    def context_bytes(self) -> int:
+        """What the blueprints add for a node that lacked them, if any did."""
+        return len(self.order.context) * bool(self._untold)
 
-class Usage(NamedTuple):
-    rows: int
-    size_bytes: int
-    epsilon: float | None
-    has_tensors: bool
+    def ask(self, nodes: Sequence[str] | None = None, is_patient: bool = False) -> Replies[R]:
+        """Asks once, and adds what comes to `replies`. Nodes that have hung before are not waited for."""
+        run, faults, kind = self._run, self._run.config.faults, self.order.task_kind
+        order = self.order if nodes is None else replace(self.order, nodes=tuple(nodes))
+        doubted = run.patience.doubted(kind)
+        is_patient |= len(doubted) > (1 - faults.quorum) * len(run.summaries)
+        wait = Wait(order.nodes, set() if is_patient else doubted)
 
+        def check() -> None:
+            run.check()
+            wait.check()
 
-class Replies(dict[str, R]):
-    """The good replies in node order, so that nothing depends on who answered first."""
-
-    def __init__(self) -> None:
-        self.left_out: dict[str, tuple[Absence, str]] = {}
-        self.usage: dict[str, Usage] = {}
-
-    def having(self, *absences: Absence) -> list[str]:
-        return sorted(node for node, (absence, _) in self.left_out.items() if absence in absences)
-
-    def lacks_quorum(self, quorum: float) -> bool:
-        """Whether too many nodes are silent. One that declines or replies badly has still been heard."""
-        asked = len(self) + len(self.left_out)
-        return asked - len(self.having("missing")) < quorum * asked
-
-    def first_reason(self, *absences: Absence) -> str:
-        node = min(self.having(*absences) if absences else self.left_out)
-        return f"node {node!r}: {self.left_out[node][1]}"
-
-    def at_least_one(self, what: str) -> "Replies[R]":
-        """With no reply at all the method cannot go on, but the run's other methods may."""
-        if not self:
-            raise RefusedError(f"no node took part in {what}; {self.first_reason()}")
-        return self
-
-    def leave_out(self, run: Run, node: str, absence: Absence, reason: str) -> None:
-        entry = absence, " ".join(reason[:MAX_REASON_CHARS].split())
-        self.pop(node, None)
-        self.usage.pop(node, None)
-        if self.left_out.get(node) != entry:
-            self.left_out[node] = entry
-            for observer in run.services.observers:
-                observer.node_left_out(run.record.id, node, *entry)
-
-
-def exchange(
-    run: Run,
-    address: Address,
-    task: Task[R],
-    nodes: Sequence[str],
-    options: Options,
-    replies: Replies[R],
-    settings: Mapping[str, Setting] | None = None,
-    most_rows: Callable[[str], float] = lambda node: math.inf,
-) -> None:
-    """Asks once, and adds what comes to `replies`."""
-    task_json, tensors = split(task)
-    each, down = options.get("each", {}), options.get("down", {})
-    order = Order(
-        run_id=run.record.id,
-        reading_json=run.reading_json,
-        dataset=run.roster.dataset,
-        **address._asdict(),
-        task_kind=type(task).__name__,
-        task_json=task_json,
-        payload=save_tensors(tensors | {name: codec.pack(tensors[name]) for name, codec in down.items()}),
-        nodes=tuple(nodes),
-        codecs_json=codecs_text(down, options.get("up", {})),
-        settings=settings or {},
-        own_payloads={
-            node: save_tensors({name: own[node] for name, own in each.items() if node in own})
-            for node in (nodes if each else ())
-        },
-    )
-    for reply in run.services.fleet.ask(order, run.config.faults.round_timeout_s, run.check):
-        run.check()
-        run.count_reply()
-        if reply.absence:
-            replies.leave_out(run, reply.node, reply.absence, reply.reason)
-            continue
         try:
-            if reply.rows > most_rows(reply.node):
-                raise FedlarkError(f"it claims {reply.rows:,} rows of work, far beyond its plan")
-            replies[reply.node] = _checked(run, task, reply, options)
+            for reply in run.services.fleet.ask(order, faults.round_timeout_s, check):
+                run.check()
+                run.count_reply()
+                wait.heard(reply.node)
+                if reply.absence == "missing" and time.monotonic() - wait.started_s >= faults.round_timeout_s:
+                    run.patience.hung(reply.node, kind)
+                self.take(reply)
+        except GivenUpError:
+            for node in sorted(wait.waiting):
+                self.replies.leave_out(run, node, "missing", "it has hung before, so it was not waited for")
+        for node in sorted(self.replies):
+            self.replies[node] = self.replies.pop(node)
+        self._note_held(list(self.replies))
+        return self.replies
+
+    def until_quorum(self) -> Replies[R]:
+        """Asks again, for as long as it takes, while too many nodes are silent."""
+        replies, quorum, asked = self.replies, self._run.config.faults.quorum, len(self.order.nodes)
+
+        def attempt() -> None:
+            missing = replies.having("missing")
+            if self.ask(missing or None, is_patient=bool(missing)).lacks_quorum(quorum):
+                heard, needed = asked - len(replies.having("missing")), math.ceil(quorum * asked)
+                raise UnavailableError(
+                    f"waiting for a quorum: {heard} of {asked} nodes answer, and {needed} must"
+                )
+
+        self._run.patiently(attempt)
+        return replies
+
+    def take(self, reply: Reply) -> None:
+        run, replies, node = self._run, self.replies, reply.node
+        if reply.absence != "missing":
+            run.patience.answered(node, self.order.task_kind)
+        if reply.absence:
+            replies.leave_out(run, node, reply.absence, reply.reason)
+            return
+        try:
+            if not self._is_plausible(reply):
+                raise FedlarkError(
+                    f"it claims {reply.rows:,} rows of work and {reply.flops:.3g} FLOPs, far beyond its plan"
+                )
+            replies[node] = _checked(run, self._task, reply, self._options)
         except FedlarkError as error:
-            replies.leave_out(run, reply.node, "rejected", str(error))
+            replies.leave_out(run, node, "rejected", str(error))
         else:
-            replies.usage[reply.node] = Usage(
-                reply.rows, reply.size_bytes, reply.epsilon, bool(reply.payload)
+            received = self.shared_bytes + len(self.order.own_payloads.get(node, b""))
+            received += len(self.order.context) * (node in self._untold)
+            has_tensors = bool(reply.payload)
+            replies.usage[node] = Usage(
+                reply.rows, reply.flops, reply.size_bytes, received, reply.epsilon, has_tensors
             )
-            replies.left_out.pop(reply.node, None)
-    for node in sorted(replies):
-        replies[node] = replies.pop(node)
+            replies.left_out.pop(node, None)
 
-
-def until_quorum(
-    run: Run, address: Address, task: Task[R], nodes: Sequence[str], **options: Unpack[Options]
-) -> Replies[R]:
-    """Asks again, for as long as it takes, while too many nodes are silent."""
-    replies, quorum = Replies[R](), run.config.faults.quorum
-
-    def attempt() -> None:
-        exchange(run, address, task, replies.having("missing") or nodes, options, replies)
-        if replies.lacks_quorum(quorum):
-            heard, needed = len(nodes) - len(replies.having("missing")), math.ceil(quorum * len(nodes))
-            raise UnavailableError(
-                f"waiting for a quorum: {heard} of {len(nodes)} nodes answer, and {needed} must"
-            )
-
-    run.patiently(attempt)
-    return replies
-
-
-def require_enough(run: Run, replies: Replies[Any], faulty: set[str]) -> None:
-    """Raises if no node is willing, or if so many are faulty that the fault must be the run's own.
-
-    `faulty` gathers the nodes whose latest reply was bad, since a round may ask only a few.
-    """
-    if not replies and 0 < len(replies.left_out) == len(replies.having("refused")):
-        raise RefusedError(replies.first_reason())
-    bad = replies.having("failed", "rejected")
-    faulty.difference_update(replies)
-    faulty.update(bad)
-    fleet_size = len(run.summaries)
-    if bad and fleet_size - len(faulty) < run.config.faults.quorum * fleet_size:
-        cause = replies.first_reason("failed", "rejected")
-        raise FedlarkError(f"{len(faulty)} of {fleet_size} nodes failed, such as {cause}")
+    def _note_held(self, nodes: Sequence[str]) -> None:
+        """These nodes have shown that they got the order."""
+        if self._held and self.order.context:
+            places = self._run.places(nodes)
+            self._held.tell(self.order.context, places)
+            self._held.holders[places] |= self._is_kept
 
 
 def _checked(run: Run, task: Task[Any], reply: Reply, options: Options) -> Any:
-    if reply.rows < 0 or not 0 <= (reply.epsilon or 0) < math.inf:
-        raise FedlarkError("it reported impossible rows or epsilon")
+    if reply.rows < 0 or not 0 <= reply.flops < _MOST_FLOPS or not 0 <= (reply.epsilon or 0) < math.inf:
+        raise FedlarkError("it reported impossible rows, FLOPs or epsilon")
+    value = _decoded(task, reply, options)
+    if isinstance(value, Score) and value.test_rows != run.summaries[reply.node].test_rows:
+        raise FedlarkError("its rows have changed since the run began")
+    if check := options.get("check"):
+        check(reply.node, value)
+    return value
+
+
+def _decoded(task: Task[Any], reply: Reply, options: Options) -> Any:
     tensors, up = load_tensors(reply.payload), options.get("up", {})
     if up:
         check_tensors(tensors, dict.fromkeys(up, ("uint8", (None,))))
@@ -187,9 +200,4 @@ def _checked(run: Run, task: Task[Any], reply: Reply, options: Options) -> Any:
     except (ValueError, RecursionError) as error:
         cause = explain(error) if isinstance(error, ValidationError) else str(error)
         raise FedlarkError(f"its reply is malformed ({cause})") from None
-    if isinstance(record, Score) and record.test_rows != run.summaries[reply.node].test_rows:
-        raise FedlarkError("its rows have changed since the run began")
-    value = getattr(record, "value", None) if is_wrapped else record
-    if check := options.get("check"):
-        check(reply.node, value)
-    return value
+    return getattr(record, "value", None) if is_wrapped else record

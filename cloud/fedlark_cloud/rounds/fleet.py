@@ -1,7 +1,7 @@
 """The fleet seam: all that the engine knows of agents, whether they are in this process or behind gRPC."""
 
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from fedlark_core.wire.messages import Offer, Order, Reading, Reply
 
@@ -28,3 +28,11 @@ class Fleet(Protocol):
 
         While it waits it calls `check` at least twice a second, which raises if the run must stop.
         """
+
+
+@runtime_checkable
+class LiveFleet(Fleet, Protocol):
+    """One whose nodes take real time, and can work on several orders at once."""
+
+    def start(self, order: Order, deliver: Callable[[list[Reply]], None]) -> Callable[[], None]:
+        """Sends the order, and hands over its replies from another thread. Call the result to end it."""

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from pydantic import JsonValue
 
-from fedlark_cloud.rounds.exchange import Replies
+from fedlark_cloud.rounds.exchange import Exchange, Options
+from fedlark_cloud.rounds.replies import Replies
 from fedlark_cloud.rounds.stages import Stages
 from fedlark_cloud.rounds.workload import SCORE_BYTES, Workload, epoch_steps, step_rows
 from fedlark_core.arrays import Float32s, Floats
@@ -15,15 +16,15 @@ from fedlark_core.config.methods import METHODS, check_methods, settings_of
 from fedlark_core.config.model import ModelSpec, Recipe
 from fedlark_core.errors import FedlarkError
 from fedlark_core.learning.encoding import Encoding
+from fedlark_core.learning.flops import row_flops
 from fedlark_core.learning.objectives import Fit
 from fedlark_core.learning.trained_model import Blueprint, TrainedModel
 from fedlark_core.results import Score
-from fedlark_core.seeds import seed_for
 from fedlark_core.tasks import Task
-from fedlark_core.tasks.basic import Evaluate, Fits, MeasureFit, ScoreHeldOut
+from fedlark_core.tasks.basic import Evaluate, Fits, MeasureFit, ScoreHeldOut, Train
 from fedlark_core.tensors import save_tensors
 from fedlark_core.wire.codecs import Quantizer
-from fedlark_core.wire.records import State
+from fedlark_core.wire.records import State, order_bytes
 
 
 class Outcome(State):
@@ -51,6 +52,11 @@ class Job(Stages):
         """Where torch may train on the cloud."""
         return self._run.services.device
 
+    @property
+    def wanted_nodes(self) -> int:
+        """How many nodes `participation` and the total band allow at once."""
+        return self._run.wanted_nodes(self.config.participation, len(self.nodes))
+
     def outcome_of(self, name: str, charged: bool = True) -> Outcome:
         """Runs the named method, unless this run already has."""
         if not charged:
@@ -58,11 +64,11 @@ class Job(Stages):
 
         def work() -> Outcome:
             check_methods([name])
-            outer, self.method = self.method, name
+            outer, self._line.method = self.method, name
             try:
                 outcome = METHODS[name].function(self)
             finally:
-                self.method = outer
+                self._line.method = outer
             if not isinstance(outcome, Outcome):
                 raise FedlarkError(f"the method {name!r} must return an Outcome, as `job.evaluate` does")
             return outcome
@@ -72,16 +78,19 @@ class Job(Stages):
     def new_model(self, encoding: Encoding, spec: ModelSpec | None = None) -> TrainedModel:
         """A fresh model. All methods of a run start from the same weights, so that they compare fairly."""
         blueprint = Blueprint(spec=spec or self.config.model, encoding=encoding)
-        return blueprint.initial(seed_for(self.config.seed, "initial"))
+        return blueprint.initial(self._run.initial_seed)
 
     def federated(self, model: TrainedModel, recipe: Recipe, trainings: int = 1, **changes: Any) -> Workload:
         """Rounds in which each node trains this many times for the planned steps, and sends one update.
 
-        They follow the run's `rounds`, `local_epochs`, `participation` and compression, but for `changes`.
+        They follow the run's `rounds`, steps, scheduler and compression, but for `changes`.
         """
-        config, epochs = self.config, self.config.local_epochs
+        config, epochs, flops = self.config, self.config.local_epochs, row_flops(model.blueprint)
         up = changes.pop("up") if "up" in changes else quantizer(model, config.update_bits)
+        down = changes.pop("down") if "down" in changes else quantizer(model, config.downlink_bits)
         upload = {"update": np.zeros(up.most_bytes, np.uint8) if up else model.weights}
+        download_bytes = order_bytes(Train(model=model, recipe=recipe, monitor=config.monitor))
+        steps = dict.fromkeys(self.nodes, config.local_steps) if config.local_steps else None
         usual = Workload(
             upload_bytes=len(
                 save_tensors(upload | ({"monitor": np.zeros(2, "f4")} if config.monitor else {}))
@@ -90,27 +99,44 @@ class Job(Stages):
             rounds=config.rounds,
             steps={node: epochs * n for node, n in epoch_steps(self.nodes, recipe).items()}
             if epochs
-            else None,
+            else steps,
+            download_bytes=download_bytes + (down.most_bytes - model.weights.nbytes if down else 0),
+            row_flops=flops.training,
+            other_flops={
+                node: config.monitor * flops.forward * (own.validation_rows or own.train_rows)
+                for node, own in self.nodes.items()
+            },
+            model=model,
+            scheduler=config.scheduler,
             participation=config.participation,
             up=up,
-            down=quantizer(model, config.downlink_bits),
+            down=down,
         )
         return replace(usual, **changes)
 
     def alone(self, trainings: int = 1, **changes: Any) -> Workload:
-        """One round in which each node trains by itself, within the `alone` limits, and sends its score."""
-        limits = self.config.alone
+        """One round in which each node trains by itself, within the `alone` limits, and sends its score.
+
+        Give its model's `row_flops`, if you know them. Each epoch is planned with a validation pass.
+        """
+        limits, epoch = self.config.alone, epoch_steps(self.nodes, self.config.alone.recipe)
         steps = {
-            node: trainings * min(limits.max_epochs * n, limits.max_steps or limits.max_epochs * n)
-            for node, n in epoch_steps(self.nodes, limits.recipe).items()
+            node: trainings * min(limits.max_epochs * n, limits.max_steps or 10**12)
+            for node, n in epoch.items()
         }
-        return replace(Workload(SCORE_BYTES, step_rows(self.nodes, limits.recipe), 1, steps), **changes)
+        forward = changes.get("row_flops", 0) / 2
+        other_flops = {
+            node: forward * ((steps[node] / epoch[node] + 2) * own.validation_rows + own.test_rows)
+            for node, own in self.nodes.items()
+        }
+        usual = Workload(SCORE_BYTES, step_rows(self.nodes, limits.recipe), 1, steps, other_flops=other_flops)
+        return replace(usual, **changes)
 
     def scored_round(self, task: Task[Score], workload: Workload) -> Outcome:
         """Ends a method with one planned round, in which each node makes its own model and scores it."""
         outcome = Outcome(scores={})
+        workload = replace(workload, admits_all=True, download_bytes=order_bytes(task, with_blueprints=True))
         for round_ in self.rounds(outcome, workload, "alone"):
-            round_.admit_unserved()
             outcome.scores = dict(round_.ask(task))
         return outcome
 
@@ -123,26 +149,49 @@ class Job(Stages):
         """Ends a method that has one global model, which every node scores on its test rows.
 
         Where rows are held out, they score it too, and so do the training rows unless the method is private.
+        After rounds with a downlink codec, the outcome is the model as that codec delivers it.
         """
-        has_held_out, outcome = self._run.roster.has_held_out, Outcome(scores={}, model=model)
-        if training_fit or (has_held_out and not self.tallies.epsilons()):
-            task, layout = MeasureFit(model=model), {"fit": (np.float32, (1, 2))}
-            replies = self.ask(task, "scoring", layout=layout, check=check_fit).at_least_one("the scoring")
-            [fit] = pooled_fits(self, replies)
+        run, loop, outcome = self._run, self._scope.loop, Outcome(scores={}, model=model)
+        down = (
+            loop.workload.down
+            if loop and loop.workload.model and loop.workload.model.blueprint == model.blueprint
+            else None
+        )
+        options: Options = {"down": {"model": down}} if down else {}
+
+        def delivered() -> TrainedModel:
+            return (
+                model.with_weights(self._line.held.weights)
+                if down and self._line.held.weights is not None
+                else model
+            )
+
+        if training_fit or (run.roster.has_held_out and not self.tallies.epsilons()):
+            fitting: Options = {**options, "layout": {"fit": (np.float32, (1, 2))}, "check": check_fit}
+            replies = self.ask(MeasureFit(model=model), "scoring", keep=True, **fitting).at_least_one(
+                "the scoring"
+            )
+            [fit], model = pooled_fits(self, replies), delivered()
             losses: JsonValue = {node: float(reply.fit[0, 0]) for node, reply in replies.items()}
             outcome.train_loss = fit.loss
             outcome.details |= {"train_accuracy": fit.accuracy, "train_losses": losses}
-        outcome.scores = dict(self.ask(Evaluate(model=model, privacy=self.config.privacy), "scoring"))
-        if has_held_out:
-            self._score_held_out(model, outcome)
+        outcome.scores = dict(
+            self.ask(Evaluate(model=model, privacy=self.config.privacy), "scoring", **options)
+        )
+        outcome.model = delivered()
+        if run.roster.has_held_out:
+            self._score_held_out(outcome.model, outcome)
         return outcome
 
     def _score_held_out(self, model: TrainedModel, outcome: Outcome) -> None:
-        pictures = self.config.pictures and self.method == self.config.methods[-1]
+        """These rows are on no node, so nobody is charged."""
+        task = ScoreHeldOut(
+            model=model, pictures=self.config.pictures and self.method == self.config.methods[-1]
+        )
         for node in (node for node, score in outcome.scores.items() if not score.noisy):
-            for held_out in self.ask(
-                ScoreHeldOut(model=model, pictures=pictures), "scoring", [node]
-            ).values():
+            replies = Exchange(self._run, self._line.address(self._scope.name), task, [node], {}).ask()
+            self._unplanned().count(task, replies)
+            for held_out in replies.values():
                 outcome.test_accuracy = held_out.accuracy
                 outcome.details["held_out"] = held_out.model_dump(mode="json", exclude_none=True)
                 if shared := held_out.shared_images:
@@ -158,11 +207,13 @@ def aggregate(job: Job, updates: Mapping[str, Float32s]) -> Float32s:
     return reducer.result()
 
 
-def quantizer(model: TrainedModel, bits: float | None) -> Quantizer | None:
+def quantizer(model: TrainedModel, bits: float | None, feedback: bool = True) -> Quantizer | None:
     """The codec that packs this model, or an update of it, into so many bits a weight."""
     if bits is None:
         return None
-    return Quantizer(size=len(model.weights), parameter_count=model.parameter_count, bits=bits)
+    return Quantizer(
+        size=len(model.weights), parameter_count=model.parameter_count, bits=bits, feedback=feedback
+    )
 
 
 def check_fit(node: str, reply: Fits) -> None:

@@ -4,47 +4,55 @@ After a crash a method is simply called again. Whatever it did through `rounds` 
 the store, so it must keep all that changes in a loop's `state`, and be repeatable otherwise.
 """
 
-import math
-import time
 import weakref
 from collections import Counter
 from collections.abc import Callable, Generator, Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass, field
 from typing import Any, TypeVar, Unpack, cast
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from fedlark_cloud.rounds.cost import Tallies, Tally
-from fedlark_cloud.rounds.exchange import Address, Options, Replies, require_enough, until_quorum
+from fedlark_cloud.rounds.buffered import Buffer
+from fedlark_cloud.rounds.channels import Channels
+from fedlark_cloud.rounds.clock import Clock
+from fedlark_cloud.rounds.cost import Tally
+from fedlark_cloud.rounds.exchange import Exchange, Options
+from fedlark_cloud.rounds.held import Held
+from fedlark_cloud.rounds.line import Line
+from fedlark_cloud.rounds.logbook import Logbook
+from fedlark_cloud.rounds.loop import Loop
+from fedlark_cloud.rounds.metering import Meter, charge_outside, with_hovering
 from fedlark_cloud.rounds.reducers import Mean, Reducer, TrimmedMean
+from fedlark_cloud.rounds.replies import Replies, require_enough
 from fedlark_cloud.rounds.round import Round
 from fedlark_cloud.rounds.run import Run
-from fedlark_cloud.rounds.scheduling import Clock, plan_round
 from fedlark_cloud.rounds.workload import Workload
-from fedlark_cloud.storage.run_store import bucket, round_key
 from fedlark_core.arrays import Tensors
-from fedlark_core.errors import RefusedError
-from fedlark_core.results import RoundRecord
 from fedlark_core.tasks import Task
-from fedlark_core.tensors import load_tensors, save_tensors
 from fedlark_core.wire.records import State, pack, record_for, unpack
 
 R = TypeVar("R")
 M = TypeVar("M", bound=BaseModel)
 
 
-class _Loop(State):
-    clock: Clock
-    tally: Tally
-    finished: bool = False
-    state: NDArray[np.uint8] | None = None
-
-
 class _Memo(State):
     tallies: dict[str, Tally]
     made: NDArray[np.uint8]
+
+
+@dataclass
+class _Scope:
+    """A method, or work that it does once. What is in it must not depend on what went before it."""
+
+    name: str
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    generators: list[weakref.ref[Generator[Any, None, None]]] = field(default_factory=list)
+    loop: Loop | None = None
+    """The latest."""
+    channels: Channels | None = None
+    """Those that exchanges outside rounds are charged on, until a round has moved the nodes."""
 
 
 class Stages:
@@ -54,16 +62,15 @@ class Stages:
         self.config = run.config
         self.nodes = run.summaries
         """The row counts of each node that takes part, in node order."""
-        self.method = name
-        """The method whose code is running, which may be one that the job's own has called."""
-        self.tallies = Tallies()
-        self._run, self._name, self._scope = run, name, name
-        self._faulty: set[str] = set()
-        self._in_scope: dict[str, Tally] = {}
+        self._run, self._name, self._scope = run, name, _Scope(name)
+        self._line = Line(run, name, Held.of(len(run.summaries)))
+        self.tallies, self.logbook = self._line.tallies, Logbook(run, name, self._line.tallies)
         self._loops = Counter[str]()
-        self._generators: list[weakref.ref[Generator[Round, None, None]]] = []
-        self._left_round: Callable[[], None] | None = None
-        self._safe_exchange = 0
+
+    @property
+    def method(self) -> str:
+        """The method whose code is running, which may be one that the job's own has called."""
+        return self._line.method
 
     def rounds(
         self, state: BaseModel | Tensors, workload: Workload | Callable[[Clock], Workload], name: str = ""
@@ -73,27 +80,49 @@ class Stages:
         `state` is filled in place from the checkpoint, if there is one. A function for `workload` is asked
         before each round. `name` tells a method's loops apart in its round records.
         """
-        stage = f"{self._scope}/{name}" if name else self._scope
-        self._loops[stage] += 1
-        stage += f"/{self._loops[stage]}" if self._loops[stage] > 1 else ""
-        generator = self._rounds(stage, state, workload if callable(workload) else lambda _: workload)
-        self._generators.append(weakref.ref(generator))
-        return generator
+        workload_at = workload if callable(workload) else lambda _: workload
+        return self._looped(name, state, workload_at, lambda loop: loop.rounds(self.reducer))
+
+    def buffers(
+        self, state: BaseModel | Tensors, workload: Workload, concurrency: int, size: int, name: str = ""
+    ) -> Generator[Buffer, None, None]:
+        """Like `rounds`, but `concurrency` nodes train at all times, and a round is the next `size` updates.
+
+        The workload must give `rounds` and `steps`. Nodes are drawn at random, and not by a scheduler.
+        """
+        return self._looped(name, state, lambda _: workload, lambda loop: loop.buffers(concurrency, size))
 
     def ask(
         self,
         task: Task[R],
         activity: str = "asking the nodes",
         nodes: Sequence[str] | None = None,
+        keep: bool = False,
+        is_sample: bool = False,
         **options: Unpack[Options],
     ) -> Replies[R]:
-        """An exchange outside the planned rounds, for statistics and scores. Its bytes are only counted."""
+        """An exchange outside the planned rounds, for statistics and scores.
+
+        With `keep`, the nodes store a model that is sent through a codec, so that its next change is small.
+        A sample is asked only once: all of it may be silent, or refuse.
+        """
+        run, line, scope = self._run, self._line, self._scope
         tally, nodes = self._unplanned(), list(self.nodes) if nodes is None else nodes
-        self._run.say(activity, len(nodes))
-        replies = until_quorum(self._run, self._address(self._scope), task, nodes, **options)
-        require_enough(self._run, replies, self._faulty)
+        run.say(activity, len(nodes))
+        exchange = Exchange(run, line.address(scope.name), task, nodes, options, line.held, keep)
+        replies = exchange.ask() if is_sample else exchange.until_quorum()
+        if not is_sample:
+            require_enough(run, replies, line.faulty)
         tally.count(task, replies)
-        tally.other_bytes += sum(usage.size_bytes for usage in replies.usage.values())
+        meter = Meter.of(run, replies.usage)
+        cost = meter.sizes(is_round=False)
+        if run.counts_whole_device and replies:
+            known = None if scope.loop and scope.loop.is_open else scope.channels
+            channels = known or Channels(run, line.address(scope.name), self.tallies.cost.time_s)
+            channels.read(list(replies), needs_quorum=False)
+            cost += channels.settle(tally) + charge_outside(run, tally, channels, meter)
+            cost, scope.channels = with_hovering(run, cost, channels.has_uav), channels
+        tally.outside += cost
         return replies
 
     def once(self, name: str, kind: type[R], work: Callable[[], R]) -> R:
@@ -103,16 +132,16 @@ class Stages:
         if blob := self._run.load(f"once/{name}"):
             memo = unpack(_Memo, blob)
         else:
-            outer = self._scope, self._in_scope, self._generators
-            self._scope, self._in_scope, self._generators = name, {}, []
+            outer = self._scope, self._line.held
+            self._scope, self._line.held = _Scope(name), Held.of(len(self._run.summaries))
             try:
                 made = pack(record.model_validate({"value": work()} if is_wrapped else work()))
-                for generator in filter(None, (reference() for reference in self._generators)):
+                for generator in filter(None, (reference() for reference in self._scope.generators)):
                     generator.close()
                 self._finish_left_round()
-                memo = _Memo(tallies=self._in_scope, made=np.frombuffer(made, np.uint8))
+                memo = _Memo(tallies=self._scope.tallies, made=np.frombuffer(made, np.uint8))
             finally:
-                self._scope, self._in_scope, self._generators = outer
+                self._scope, self._line.held = outer
             self._run.save({f"once/{name}": pack(memo)})
         for stage, tally in memo.tallies.items():
             self._adopt(stage, tally)
@@ -141,110 +170,57 @@ class Stages:
 
     def save(self, activity: str, state: BaseModel) -> None:
         """Checkpoints long work on the cloud itself, and lets the run be cancelled here."""
-        self._run.save({f"saved/{self._scope}": pack(state)})
+        self._run.save({f"saved/{self._scope.name}": pack(state)})
         self._run.say(activity)
 
     def load(self, kind: type[M]) -> M | None:
-        blob = self._run.load(f"saved/{self._scope}")
+        blob = self._run.load(f"saved/{self._scope.name}")
         return unpack(kind, blob) if blob else None
 
-    def _rounds(
-        self, stage: str, state: BaseModel | Tensors, workload_at: Callable[[Clock], Workload]
-    ) -> Generator[Round, None, None]:
-        self._finish_left_round()
-        run, before = self._run, self.tallies.total("rounds")
-        if blob := run.load(f"stage/{stage}"):
-            loop = unpack(_Loop, blob)
-            _restore(state, loop.state.tobytes() if loop.state is not None else b"")
-        else:
-            clock = Clock(start_s=self.tallies.total("time_s"), progress_left=0)
-            clock.progress_left = (workload_at(clock).planning or self.config.planning).progress
-            loop = _Loop(clock=clock, tally=Tally(method=self._name, rounds_before=before))
-        tally, clock = self._adopt(f"stage/{stage}", loop.tally), loop.clock
+    def _looped(
+        self,
+        name: str,
+        state: BaseModel | Tensors,
+        workload_at: Callable[[Clock], Workload],
+        turns: Callable[[Loop], Generator[R, None, None]],
+    ) -> Generator[R, None, None]:
+        scope = self._scope
+        stage = f"{scope.name}/{name}" if name else scope.name
+        self._loops[stage] += 1
+        stage += f"/{self._loops[stage]}" if self._loops[stage] > 1 else ""
 
-        def finish(round_: Round, idle_s: float, started_s: float) -> None:
-            number = self.tallies.total("rounds") + 1
-            record = round_.settle(self._name, number, idle_s, time.perf_counter() - started_s)
-            self._commit([record], {f"stage/{stage}": pack(loop)})
-            self._safe_exchange = self.tallies.total("exchanges")
-
-        while not loop.finished:
-            started_s, elapsed_s, workload = time.perf_counter(), clock.elapsed_s, workload_at(clock)
-            address = partial(self._address, stage, clock.rounds_done + 1)
-            planned = plan_round(run, address(), workload, clock)
-            if planned.plan.late and self.config.deadline_s and not self.tallies.total("rounds"):
-                raise self._infeasible(planned.plan.shortest_s / workload.deadline_share)
-            run.record.planned_rounds = self.tallies.total("rounds") + planned.plan.rounds_left
-            round_ = Round(workload, clock, planned, run, address, tally, self._faulty, self.reducer)
-            ending = partial(finish, round_, clock.elapsed_s - elapsed_s, started_s)
+        def generate() -> Generator[R, None, None]:
+            self._finish_left_round()
+            loop = scope.loop = Loop(self._line, self.logbook, stage, state, workload_at, self._adopt)
             try:
-                yield round_
-            except GeneratorExit:
-                # A `break` and an error look alike here. Only after a `break` does the method go on.
-                loop.finished, loop.state, self._left_round = True, _stored(state), ending
-                raise
-            loop.finished, loop.state = round_.is_last, _stored(state)
-            ending()
+                yield from turns(loop)
+            finally:
+                scope.channels = None
+
+        generator = generate()
+        scope.generators.append(weakref.ref(generator))
+        return generator
 
     def _finish_left_round(self) -> None:
-        ending, self._left_round = self._left_round, None
-        if ending:
-            ending()
-
-    def _infeasible(self, shortest_s: float) -> RefusedError:
-        unit_s = 10 ** (math.floor(math.log10(shortest_s)) - 3)
-        return RefusedError(
-            f"deadline_s = {self.config.deadline_s:g} is infeasible for {self._name}: "
-            f"the shortest feasible deadline is {math.ceil(shortest_s / unit_s) * unit_s:.6g} s"
-        )
-
-    def _address(self, stage: str, round_number: int = 0) -> Address:
-        return Address(self.method, stage, round_number, self.tallies.total("exchanges"), self._safe_exchange)
+        if self._scope.loop:
+            self._scope.loop.finish_left_round()
 
     def _unplanned(self) -> Tally:
+        """Within a round it is the loop's own, since a crash would lose any other."""
         self._finish_left_round()
-        return self._adopt(f"asked/{self._scope}", Tally(method=self._name))
+        if self._scope.loop and self._scope.loop.is_open:
+            return self._scope.loop.tally
+        return self._adopt(f"asked/{self._scope.name}", Tally(method=self._name))
 
     def _adopt(self, stage: str, tally: Tally) -> Tally:
-        """Charges a stage to this method. Rounds that another method ran are listed under this one too."""
+        """Charges a stage to this method."""
         if stage not in self.tallies:
-            run, before = self._run, self.tallies.total("rounds")
-            self.tallies[stage], run.record.round = tally, before + tally.rounds
+            self.tallies[stage] = tally
             self._exclude(tally)
-            if tally.method != self._name and run.record.rounds.get(self._name, 0) < run.record.round:
-                keys = [round_key(tally.method, tally.rounds_before + i + 1) for i in range(tally.rounds)]
-                originals = run.patiently(lambda: run.services.runs.rounds_at(run.record.id, keys))
-                changes: dict[str, Any] = {"method": self._name, "wall_s": 0.0, "solver_s": 0.0}
-                numbered = enumerate(originals, start=before + 1)
-                self._commit([each.model_copy(update={**changes, "round": n}) for n, each in numbered], {})
-        self._in_scope[stage] = self.tallies[stage]
+            self.logbook.adopt(tally)
+        self._scope.tallies[stage] = self.tallies[stage]
         return self.tallies[stage]
 
     def _exclude(self, tally: Tally) -> None:
         if tally.excluded:
             self.nodes = {node: own for node, own in self.nodes.items() if node not in tally.excluded}
-
-    def _commit(self, records: list[RoundRecord], checkpoints: dict[str, bytes | None]) -> None:
-        """Stores rounds with the state that they led to, so that after a crash none counts twice."""
-        run, place = self._run, bucket(self._run.record.id, "rounds")
-        if records:
-            run.record.round = run.record.rounds[self._name] = self.tallies.total("rounds")
-        lines = {
-            (place, round_key(each.method, each.round)): each.model_dump_json().encode() for each in records
-        }
-        run.save(checkpoints, lines)
-        for record in records:
-            for observer in run.services.observers:
-                observer.round_finished(run.record.id, record)
-        run.publish()
-
-
-def _stored(state: BaseModel | Tensors) -> NDArray[np.uint8]:
-    return np.frombuffer(pack(state) if isinstance(state, BaseModel) else save_tensors(state), np.uint8)
-
-
-def _restore(state: BaseModel | Tensors, blob: bytes) -> None:
-    if isinstance(state, BaseModel):
-        vars(state).update(vars(unpack(type(state), blob)))
-    else:
-        state.update(load_tensors(blob))

@@ -9,7 +9,7 @@ from typing import Any
 
 from fedlark_cloud.runs.queue import RunQueue
 from fedlark_core.config.build import build_config
-from fedlark_core.config.methods import check_methods
+from fedlark_core.config.methods import check_plugins
 from fedlark_core.config.run import RunConfig
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ class Wanted:
     @classmethod
     def of(cls, preset: str, overrides: Mapping[str, Any], data: str) -> "Wanted":
         config = build_config(preset, overrides)
-        check_methods(config.methods)
+        check_plugins(config)
         said = json.dumps([overrides, data], sort_keys=True, default=str)
         return cls(preset, config, f"{preset}-{hashlib.sha256(said.encode()).hexdigest()[:8]}")
 

@@ -7,17 +7,20 @@ from datetime import UTC, datetime
 
 from pydantic import BaseModel, ValidationError
 
-from fedlark_cloud.rounds.exchange import Address, until_quorum
+from fedlark_cloud.rounds.exchange import Exchange
 from fedlark_cloud.rounds.fleet import Roster
 from fedlark_cloud.rounds.job import Job
+from fedlark_cloud.rounds.line import Address
 from fedlark_cloud.rounds.round import RoundLostError
 from fedlark_cloud.rounds.run import Run, Services, StoppedError
 from fedlark_cloud.runs.results import empty_result, with_method
 from fedlark_cloud.storage.run_store import RunRecord, State, bucket
+from fedlark_cloud.storage.store import Writes
 from fedlark_core.config.build import explain
 from fedlark_core.config.data import MAX_ROWS, DataConfig
-from fedlark_core.config.methods import check_methods
+from fedlark_core.config.methods import check_plugins
 from fedlark_core.errors import FedlarkError, RefusedError, UnavailableError
+from fedlark_core.radio.devices import fleet_devices
 from fedlark_core.results import NodeSummary, Result
 from fedlark_core.tasks.basic import Describe
 
@@ -37,7 +40,7 @@ def execute(services: Services, record: RunRecord, stop: threading.Event) -> Res
     run = Run(services, record, stop)
     record.error = record.ended_at = None
     try:
-        check_methods(record.config.methods)
+        check_plugins(record.config)
         run.patiently(lambda: services.runs.upgrade(record))
         result = _run_methods(run, _enrol(run))
     except StoppedError:
@@ -84,6 +87,9 @@ def _enrol(run: Run) -> _Enrolment:
     except ValidationError as error:
         raise FedlarkError(f"the run's data settings do not fit the edges': {explain(error)}") from None
     run.config = config.model_copy(update={"data": data})
+    run.devices = fleet_devices(
+        config, {node: own.device for node, own in run.summaries.items()}, enrolment.skipped
+    )
     for finding in () if earlier else enrolment.roster.findings:
         log.warning("Warning: %s", finding)
     run.save({"enrolment": enrolment.model_dump_json().encode()})
@@ -98,7 +104,9 @@ def _describe(run: Run) -> _Enrolment:
         if (rows := summary.train_rows + summary.validation_rows + summary.test_rows) > MAX_ROWS:
             raise FedlarkError(f"it claims {rows:,} rows, above the limit of {MAX_ROWS:,}")
 
-    replies = until_quorum(run, Address("", "enrolment"), Describe(), sorted(roster.nodes), check=check)
+    replies = Exchange(
+        run, Address("", "enrolment"), Describe(), sorted(roster.nodes), {"check": check}
+    ).until_quorum()
     for node in replies.having("failed", "refused"):
         if node not in roster.devices:
             raise FedlarkError(replies.left_out[node][1])
@@ -118,10 +126,9 @@ def _run_methods(run: Run, enrolment: _Enrolment) -> Result:
             continue
         record.method, record.round, record.planned_rounds = name, 0, None
         place = bucket(record.id, "results")
-        writes = {}
+        writes: Writes = {}
         try:
-            result, model = _run_method(run, name, result)
-            writes[place, f"model/{name}"] = model
+            result, writes = _run_method(run, name, result)
         except RefusedError as refusal:
             if len(run.config.methods) > 1:
                 log.warning("%s was refused: %s", name, refusal)
@@ -135,10 +142,14 @@ def _run_methods(run: Run, enrolment: _Enrolment) -> Result:
     return result
 
 
-def _run_method(run: Run, name: str, result: Result) -> tuple[Result, bytes | None]:
+def _run_method(run: Run, name: str, result: Result) -> tuple[Result, Writes]:
     while True:
         job = Job(run, name)
         with suppress(RoundLostError):
             outcome = job.outcome_of(name)
             model = outcome.model.to_bytes() if outcome.model else None
-            return with_method(result, run, name, job.tallies, outcome), model
+            scoring, last_round = job.logbook.closing()
+            for observer in run.services.observers:
+                observer.method_closed(run.record.id, name, scoring)
+            writes = {(bucket(run.record.id, "results"), f"model/{name}"): model, **last_round}
+            return with_method(result, run, job, outcome), writes

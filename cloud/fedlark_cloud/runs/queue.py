@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from fedlark_cloud.rounds.run import RETRY_S, Observer, Services, StoppedError
 from fedlark_cloud.runs.execution import execute
 from fedlark_cloud.storage.run_store import OPEN_STATES, RunRecord
-from fedlark_core.config.methods import check_methods
+from fedlark_core.config.methods import check_plugins
 from fedlark_core.config.run import RunConfig
 from fedlark_core.errors import FedlarkError, UnavailableError
 
@@ -43,7 +43,7 @@ class RunQueue(Observer):
 
     def submit(self, config: RunConfig, name: str = "", run_id: str | None = None) -> RunRecord:
         """With a `run_id` that exists, nothing is added and that run is returned."""
-        check_methods(config.methods)
+        check_plugins(config)
         with self._changed:
             if run_id and (existing := self.record(run_id)):
                 return existing

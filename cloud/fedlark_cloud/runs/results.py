@@ -6,9 +6,11 @@ from importlib.metadata import version
 from statistics import fmean
 from typing import Any
 
-from fedlark_cloud.rounds.cost import Tallies
-from fedlark_cloud.rounds.job import Outcome
+import numpy as np
+
+from fedlark_cloud.rounds.job import Job, Outcome
 from fedlark_cloud.rounds.run import Run
+from fedlark_cloud.runs.targets import cost_to_target
 from fedlark_core.config.privacy import LEVELS
 from fedlark_core.errors import FedlarkError
 from fedlark_core.results import DataSummary, MethodResult, Result, Score
@@ -29,6 +31,10 @@ def empty_result(run: Run, skipped: dict[str, str]) -> Result:
     digests = [f"{node}:{summary.digest}" for node, summary in run.summaries.items() if summary.digest]
     digest = hashlib.sha256("\n".join(digests).encode()).hexdigest() if digests else None
     notes = [_MODELLED, *roster.findings]
+    if declaring := sum(bool(summary.device) for summary in run.summaries.values()):
+        notes.append(
+            f"The edges declared the hardware of {declaring:,} nodes, which stands over the run's `devices`."
+        )
     if run.config.unused:
         notes.append(f"These settings have no effect on this run: {', '.join(run.config.unused)}.")
     if roster.simulated:
@@ -54,14 +60,18 @@ def empty_result(run: Run, skipped: dict[str, str]) -> Result:
     )
 
 
-def with_method(result: Result, run: Run, name: str, tallies: Tallies, outcome: Outcome) -> Result:
-    added = _method_result(run, name, tallies, outcome)
+def with_method(result: Result, run: Run, job: Job, outcome: Outcome) -> Result:
+    name, tallies, added = job.method, job.tallies, _method_result(run, job, outcome)
     methods = {**result.methods, name: added}
     share = max(result.share, *(tally.level for tally in tallies.values()), "private", key=LEVELS.index)
     notes = [note for note in result.notes if not note.startswith(_COMPARED)]
     notes += [note for tally in tallies.values() for note in tally.notes]
     if added.missed_deadline:
         notes.append(f"{name} took {added.time_s:.4g} s and missed its deadline of {added.deadline_s:.4g} s.")
+    if overdrawn := np.sum(tallies.node_j(len(run.nodes)) > run.devices.battery_j):
+        notes.append(
+            f"Under {name}, statistics, scores or lost packets took {overdrawn:,} nodes past their batteries."
+        )
     if added.epsilon is not None:
         notes.append(
             f"An epsilon is the most that any node spent, for one changed row, at delta {added.delta:g}."
@@ -107,8 +117,9 @@ def _means(scores: list[Score]) -> dict[str, Any]:
     }
 
 
-def _method_result(run: Run, name: str, tallies: Tallies, outcome: Outcome) -> MethodResult:
-    config, epsilons, time_s = run.config, tallies.epsilons(), tallies.total("time_s")
+def _method_result(run: Run, job: Job, outcome: Outcome) -> MethodResult:
+    name, tallies, config = job.method, job.tallies, run.config
+    epsilons, cost = tallies.epsilons(), tallies.cost
     dropped = {node: reason for tally in tallies.values() for node, reason in tally.dropped.items()}
     if not outcome.scores:
         cause = "".join(f", such as {node!r}: {reason}" for node, reason in list(dropped.items())[:1])
@@ -126,13 +137,12 @@ def _method_result(run: Run, name: str, tallies: Tallies, outcome: Outcome) -> M
         epsilon=max(epsilons.values(), default=None),
         epsilon_covers=("all sent" if all(noisy) else "uploads only") if epsilons else None,
         delta=config.privacy.delta if epsilons else None,
-        energy_j=tallies.total("energy_j"),
-        time_s=time_s,
+        **cost.figures(),
+        node_energy_j=dict(zip(run.nodes, tallies.node_j(len(run.nodes)).tolist(), strict=True)),
+        to_target=None if config.target is None else cost_to_target(job.logbook.records(), config),
         deadline_s=deadline_s,
-        missed_deadline=time_s > deadline_s * (1 + 1e-6),
+        missed_deadline=cost.time_s > deadline_s * (1 + 1e-6),
         rounds=tallies.total("rounds"),
-        uplink_bytes=tallies.total("uplink_bytes"),
-        other_bytes=tallies.total("other_bytes"),
         train_loss=outcome.train_loss,
         test_accuracy=outcome.test_accuracy,
         dropped=dropped,

@@ -17,6 +17,7 @@ from fedlark_core.config.run import MOVED, RunConfig
 from fedlark_core.errors import FedlarkError
 
 M = TypeVar("M", bound=BaseModel)
+_OTHER_NAMES = MOVED | {"devices": "devices.profile"}
 
 
 def build_config(preset: str = "frames", *layers: Mapping[str, Any]) -> RunConfig:
@@ -36,10 +37,13 @@ def build_config(preset: str = "frames", *layers: Mapping[str, Any]) -> RunConfi
         for key, value in stated.items()
         if key not in usual or usual[key] != to_jsonable_python(value, fallback=str)
     ]
+    if "local_steps" in stated and "local_epochs" not in stated:
+        settings["local_epochs"] = None
     given = {name: _validated(kind, settings.pop(name), name) for name, kind in own.items()}
     config = _validated(RunConfig, settings)
     _follow(config, settings, stated)
-    wanted = {each.section for each in involved(config.methods)} | {key.partition(".")[0] for key in stated}
+    wanted = {each.section for each in involved(config.methods)} | {config.scheduler}
+    wanted |= {key.partition(".")[0] for key in stated}
     settings |= {name: section.model_dump(mode="json") for name, section in given.items() if name in wanted}
     return _validated(
         RunConfig, settings | {"unused": sorted(key for key in changed if _is_unused(key, config))}
@@ -56,8 +60,14 @@ def _validated(kind: type[M], settings: dict[str, Any], section: str = "") -> M:
 def _is_unused(key: str, config: RunConfig) -> bool:
     methods, section = involved(config.methods), key.partition(".")[0]
     if section in sections():
-        return all(each.section != section for each in methods)
+        return section != config.scheduler and all(each.section != section for each in methods)
+    is_whole = config.devices.profile != "published"
     has_effect = {
+        "radio.packet_bits": config.radio.packet_errors,
+        "radio.downlink_power_w": is_whole,
+        "radio.uav_hover_w": is_whole,
+        "devices.receive_w": is_whole,
+        "devices.flops_per_cycle": is_whole,
         "radio.rician_k_db": config.radio.fading == "rician",
         "radio.fading_block_s": config.radio.fading != "none",
         "aggregation.trim_share": config.aggregation.rule == "trimmed-mean",
@@ -76,7 +86,7 @@ def stated_settings(*layers: Mapping[str, Any]) -> dict[str, Any]:
             if isinstance(value, Mapping):
                 yield from dotted(value, f"{prefix}{key}.")
             else:
-                yield MOVED.get(f"{prefix}{key}", f"{prefix}{key}"), value
+                yield _OTHER_NAMES.get(f"{prefix}{key}", f"{prefix}{key}"), value
 
     return {key: value for layer in layers for key, value in dotted(layer, "") if key != "unused"}
 
@@ -86,6 +96,10 @@ def _follow(config: RunConfig, settings: dict[str, Any], stated: Mapping[str, An
     if "radio.noise_w" not in stated:
         usual = RadioConfig()
         settings["radio"]["noise_w"] = usual.noise_w * (config.radio.bandwidth_hz / usual.bandwidth_hz)
+    if "planning.cycles_per_row" in stated and "planning.count_flops" not in stated:
+        settings["planning"]["count_flops"] = False
+    if config.target is not None and not config.test_every:
+        settings["test_every"] = 1
     if "privacy.epsilon" in stated and "privacy.noise_multiplier" not in stated:
         settings["privacy"]["noise_multiplier"] = None
     elif config.privacy.noise_multiplier and config.privacy.epsilon != PrivacyConfig().epsilon:
@@ -130,6 +144,10 @@ def _merge(
     """`shapes` holds the annotation of each key."""
     for path, value in layer.items():
         key, _, rest = path.partition(".")
+        if key not in shapes and prefix == "devices." and not difflib.get_close_matches(key, shapes):
+            raise FedlarkError(
+                f"unknown setting {prefix + path!r}: one node's value is set as in devices.p_max_w.NODE"
+            )
         if key not in shapes:
             nested = [
                 f"{name}.{key}"

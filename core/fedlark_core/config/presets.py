@@ -30,6 +30,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "methods": ["bs-fixedi", "bs-dyni", "bs-uav-fixedi", "bs-uav-dyni", "lean"],
         "deadline_s": 40,
         "monitor": False,
+        "test_every": 1,
+        "devices": {"profile": "published"},
         "data": {"source": "mnist", "partition": "vehicles", "nodes": 10, "classes_per_node": 3},
         "model": {"name": "softmax", "zero_start": True},
         "recipe": {"learning_rate": 0.01, "momentum": 0, "batch_rows": None},

@@ -1,10 +1,11 @@
 """The settings of one run. The defaults are the `frames` preset."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from fedlark_core.config.data import MAX_NODES, DataConfig
+from fedlark_core.config.devices import DevicesConfig
 from fedlark_core.config.model import ModelSpec, Recipe
 from fedlark_core.config.privacy import PrivacyConfig
 from fedlark_core.config.radio import PlanningConfig, RadioConfig
@@ -66,20 +67,34 @@ class RunConfig(Section, extra="allow"):
     """Rounds of each federated method. Unset, the optimizer chooses."""
     local_epochs: int | None = Field(default=None, ge=1, le=10_000)
     """Passes over a node's rows in each round. Unset, the optimizer chooses the steps."""
+    local_steps: int | None = Field(default=None, ge=1, le=10**9)
+    """Steps of every node in each round, in place of `local_epochs`."""
+    scheduler: MethodName = "random"
+    """Who takes part in a round: `random`, `round-robin`, `best-channel`, `proportional-fair`, `quickest`,
+    or your own."""
     participation: float = Field(default=1.0, gt=0, le=1)
-    """The share of nodes drawn for each round."""
+    """The share of nodes that the scheduler is asked to pick for each round."""
     deadline_s: float | None = Field(default=None, ge=1e-6, le=1e9)
     """Modelled time for each method. Unset: 20 s, or three times the shortest feasible if that is longer."""
     payload_bits: float | None = Field(default=None, ge=1, le=1e12)
     """Plan and charge every upload as this many bits, in place of the bytes really serialized."""
     update_bits: float | None = Field(default=None, ge=0.1, le=8)
     """Compress plain model updates to this many bits a weight, with error feedback. Unset, they take 32."""
-    downlink_bits: float | None = Field(default=None, ge=2, le=8)
-    """Compress the model that nodes are sent to train to this many bits a weight. Unset, it takes 32."""
+    downlink_bits: float | None = Field(default=None, ge=0.1, le=8)
+    """Send nodes the model's change, in this many bits a weight. Unset, the whole model takes 32."""
     scaling: Literal["robust", "standard"] = "robust"
     """`robust` tames heavy tails, and keeps pixels from 0 to 1; `standard` uses mean and deviation."""
+    survey_nodes: int | None = Field(default=None, ge=1, le=MAX_NODES)
+    """Fit the scaling on this many nodes, drawn at random, which saves bytes. Unset, on all."""
     monitor: bool = True
     """Have nodes report the global model's validation loss and accuracy with each plain update."""
+    test_every: int = Field(default=0, ge=0, le=1_000_000)
+    """Score the global model on the test rows every so many rounds, free of charge, to draw its curve.
+    A sweep or a `target` makes the default 1."""
+    target: float | None = Field(default=None, ge=0)
+    """Report the time, energy and bytes at which the test metric first reaches this. It stops nothing."""
+    target_metric: str = Field(default="accuracy", pattern=r"^[a-z_]{1,40}$")
+    """The test metric of `target`. An accuracy must rise to it, and any other must fall to it."""
     pictures: bool = True
     """Where images are held out, keep samples and a t-SNE map with the last method, for the report."""
 
@@ -90,6 +105,7 @@ class RunConfig(Section, extra="allow"):
     privacy: PrivacyConfig = PrivacyConfig()
     aggregation: AggregationConfig = AggregationConfig()
     planning: PlanningConfig = PlanningConfig(progress=12, steps_per_halving=12, cycles_per_row=5e4)
+    devices: DevicesConfig = DevicesConfig()
     radio: RadioConfig = RadioConfig()
     faults: FaultConfig = FaultConfig()
     unused: tuple[str, ...] = ()
@@ -98,10 +114,11 @@ class RunConfig(Section, extra="allow"):
     @model_validator(mode="before")
     @classmethod
     def _upgraded(cls, stored: Any) -> Any:
-        """Settings of format 1 have a `study`, which implied what the `vehicles` preset now says."""
+        """Format 1 knew only `published` devices. Its `study` implied what the `vehicles` preset now says."""
         if not (isinstance(stored, dict) and "study" in stored):
             return stored
         now = {key: dict(value) if isinstance(value, dict) else value for key, value in stored.items()}
+        now["devices"] = {"profile": "published"}
         for old, new in MOVED.items():
             (table, key), (section, _, name) = old.split("."), new.rpartition(".")
             (now.setdefault(section, {}) if section else now)[name] = now[table][key]
@@ -113,6 +130,18 @@ class RunConfig(Section, extra="allow"):
             )
             now["data"]["source"] = now["data"]["source"] or "mnist"
         return {key: value for key, value in now.items() if key not in ("study", "baselines", "vehicles")}
+
+    @model_validator(mode="after")
+    def _one_count_of_steps(self) -> Self:
+        if self.local_epochs and self.local_steps:
+            raise ValueError("set local_epochs or local_steps, not both")
+        return self
+
+    @model_validator(mode="after")
+    def _accuracy_is_a_fraction(self) -> Self:
+        if self.target_metric.endswith("accuracy") and (self.target or 0) > 1:
+            raise ValueError(f"target = {self.target:g}: an accuracy is a fraction, such as 0.85")
+        return self
 
     @field_validator("methods")
     @classmethod

@@ -10,18 +10,20 @@ from fedlark_core.arrays import Floats
 from fedlark_core.config.radio import RadioConfig
 from fedlark_core.seeds import seed_for
 
-WAVELENGTH_M = 3e8 / 915e6
+LIGHT_M_S = 3e8
+_PUBLISHED = RadioConfig()
 
 
-def direct_gain(positions_m: Floats, bs_m: tuple[float, float]) -> Floats:
-    """3 (wavelength / 4 pi d)^2.9 at ground distance d >= 1 m, for positions of shape (K, 2)."""
+def direct_gain(positions_m: Floats, bs_m: tuple[float, float], radio: RadioConfig = _PUBLISHED) -> Floats:
+    """gain (wavelength / 4 pi d)^exponent at ground distance d >= 1 m, for positions of shape (K, 2)."""
     distance_m = np.hypot(positions_m[:, 0] - bs_m[0], positions_m[:, 1] - bs_m[1])
-    gain: Floats = 3 * (WAVELENGTH_M / (4 * math.pi * np.maximum(distance_m, 1.0))) ** 2.9
+    free_space = LIGHT_M_S / radio.carrier_hz / (4 * math.pi * np.maximum(distance_m, 1.0))
+    gain: Floats = radio.direct_gain * free_space**radio.direct_exponent
     return gain
 
 
-def relay_gain(positions_m: Floats, uav_m: ArrayLike) -> Floats:
-    """(P + 0.2 (1 - P)) 1e-5 d^-2.3, where P is the chance of a line of sight at the UAV's elevation.
+def relay_gain(positions_m: Floats, uav_m: ArrayLike, radio: RadioConfig = _PUBLISHED) -> Floats:
+    """(P + blocked (1 - P)) gain d^-exponent, where P is the chance of a line of sight to the UAV.
 
     Positions (K, 2) and UAV sites (..., 3) give gains (..., K).
     """
@@ -29,7 +31,8 @@ def relay_gain(positions_m: Floats, uav_m: ArrayLike) -> Floats:
     distance_m = np.hypot(np.hypot(positions_m[:, 0] - x_m, positions_m[:, 1] - y_m), height_m)
     elevation_deg = np.degrees(np.arcsin(height_m / distance_m))
     line_of_sight = 1 / (1 + 15 * np.exp(-0.5 * (elevation_deg - 15)))
-    gain: Floats = (0.2 + 0.8 * line_of_sight) * 1e-5 * distance_m**-2.3
+    clear_share = radio.blocked_gain + (1 - radio.blocked_gain) * line_of_sight
+    gain: Floats = clear_share * radio.relay_gain * distance_m**-radio.relay_exponent
     return gain
 
 

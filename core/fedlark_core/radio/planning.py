@@ -1,59 +1,80 @@
 """What the cloud asks the optimizer before a round, and what it gets back. Arrays hold one value a node."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, is_dataclass, replace
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from fedlark_core.arrays import Bools, Floats, Ints
-from fedlark_core.config.radio import RadioConfig, Solver
-from fedlark_core.radio.csi import Csi, Setting
+from fedlark_core.config.radio import Goal, RadioConfig, Solver
+from fedlark_core.radio.csi import Setting
+from fedlark_core.radio.devices import Devices
+
+T = TypeVar("T")
+_USUAL = RadioConfig()
 
 
 @dataclass(frozen=True)
 class Links:
-    """The nodes' channels, work and limits. Gains are linear power gains; 0 means no such route."""
+    """The nodes' channels, work and hardware. Gains are linear power gains; 0 means no such route."""
 
     gain_bs: Floats
     gain_uav: Floats
     payload_bits: Floats
     cycles_per_step: Floats
-    f_max_hz: Floats
-    p_max_w: Floats
+    download_bits: Floats
+    other_cycles: Floats
+    """Of a round, whatever its steps."""
+    band_share: Floats
+    """Each node's band, as a multiple of `bandwidth_hz`."""
+    devices: Devices
     relay_slots: int
     relay_delay_s: float
-    kappa: float
     bandwidth_hz: float
     noise_w: float
+    sender_w: float
+    """The downlink's power."""
+    least_snr: float = 0.0
+    """No node sends below this."""
+    is_lossy: bool = False
+    wait_s: float = 0.0
+    """Passes in every round before the nodes start, as their channel reports do."""
 
     @classmethod
-    def from_csi(
+    def of(
         cls,
-        reports: Sequence[Csi | None],
-        radio: RadioConfig,
+        gain_bs: ArrayLike,
+        gain_uav: ArrayLike,
         payload_bits: ArrayLike,
         cycles_per_step: ArrayLike,
-    ) -> "Links":
-        """A missing report gives its node no route, and a route in outage is no route."""
-        gains = np.reshape([(csi.gain_bs, csi.gain_uav) if csi else (0.0, 0.0) for csi in reports], (-1, 2))
-        weakest = 10 ** (radio.outage_snr_db / 10) * radio.noise_w / radio.p_max_w
-        gain_bs, gain_uav = np.where((gains >= weakest) & (gains <= 1), gains, 0.0).T
-        each = np.ones(len(reports))
+        radio: RadioConfig,
+        devices: Devices | None = None,
+        download_bits: ArrayLike = 0.0,
+        other_cycles: ArrayLike = 0.0,
+        band_share: ArrayLike = 1.0,
+        least_snr: float = 0.0,
+    ) -> Self:
+        """A number stands for all nodes. With no `devices`, they are the published ones."""
+        count = np.size(gain_bs)
+        by_node = gain_bs, gain_uav, payload_bits, cycles_per_step, download_bits, other_cycles, band_share
+        bs, uav, payload, cycles, download, other, share = (np.full(count, each, float) for each in by_node)
+        own = devices or Devices.of(count, f_max_hz=radio.f_max_hz, p_max_w=radio.p_max_w, kappa=radio.kappa)
         return cls(
-            gain_bs,
-            gain_uav,
-            each * np.asarray(payload_bits),
-            each * np.asarray(cycles_per_step),
-            each * radio.f_max_hz,
-            each * radio.p_max_w,
-            radio.relay_slots,
-            radio.relay_delay_s,
-            radio.kappa,
-            radio.bandwidth_hz,
-            radio.noise_w,
+            *(bs, uav, payload, cycles, download, other, share, own),
+            *(radio.relay_slots, radio.relay_delay_s, radio.bandwidth_hz, radio.noise_w),
+            *(radio.downlink_power_w, least_snr, radio.packet_errors),
         )
+
+    def weakest_gain(self, snr: float) -> Floats:
+        """That which gives each node this SNR at full power."""
+        return snr * self.noise_w * self.band_share / self.devices.p_max_w
+
+    def above(self, snr: float) -> "Links":
+        """Less the routes that do not reach this SNR at full power."""
+        weakest = self.weakest_gain(snr)
+        gain_bs, gain_uav = (np.where(gain >= weakest, gain, 0.0) for gain in (self.gain_bs, self.gain_uav))
+        return replace(self, gain_bs=gain_bs, gain_uav=gain_uav)
 
 
 @dataclass(frozen=True)
@@ -67,6 +88,8 @@ class Placement:
     reach_m: float
     from_m: tuple[float, float] | None = None
     """Where it is now, if it has moved since."""
+    relay_exponent: float = _USUAL.relay_exponent
+    blocked_gain: float = _USUAL.blocked_gain
 
 
 @dataclass(frozen=True)
@@ -86,6 +109,9 @@ class PlanRequest:
     share_band: bool = False
     """Divide the served nodes' bands among them by need."""
     placement: Placement | None = None
+    objective: Goal = "energy"
+    turn_share: float = 1.0
+    """The share of the rounds left in which a node can expect to work, and its battery must last."""
 
 
 @dataclass(frozen=True)
@@ -97,8 +123,9 @@ class Plan:
     p_w: Floats
     relayed: Bools
     served: Bools
-    """False for a node with no route, which sits the round out: its steps, f and p are 0."""
+    """False for a node with no route or a flat battery, which sits out: its steps, f and p are 0."""
     round_s: float
+    """Until the last node is done."""
     rounds_left: int
     """Counting this one."""
     late: bool
@@ -120,6 +147,17 @@ class Plan:
             own[index].item() for own in (self.f_hz, self.p_w, self.relayed, self.steps)
         )
         return Setting(f_hz, p_w, relayed, steps, self.eta)
+
+
+def arrays_of(record: object) -> dict[str, NDArray[Any]]:
+    return {name: value for name, value in vars(record).items() if isinstance(value, np.ndarray)}
+
+
+def only(record: T, nodes: Bools | Ints) -> T:
+    """A request, a plan or a part of one, for some of its nodes."""
+    changes: dict[str, Any] = {name: values[nodes] for name, values in arrays_of(record).items()}
+    changes |= {name: only(part, nodes) for name, part in vars(record).items() if is_dataclass(part)}
+    return replace(record, **changes)  # type: ignore[type-var]
 
 
 class Planner(Protocol):

@@ -1,10 +1,14 @@
 """The tasks that the cloud asks by itself. Their node side is `fedlark_edge.handlers`."""
 
-from typing import Annotated
+import math
+import struct
+from collections.abc import Iterable
+from typing import Self
 
-from pydantic import Field
+import numpy as np
+from pydantic import field_validator
 
-from fedlark_core.arrays import Float32s
+from fedlark_core.arrays import Float32s, Floats
 from fedlark_core.config.model import Recipe
 from fedlark_core.config.privacy import PrivacyConfig
 from fedlark_core.config.radio import RadioConfig
@@ -14,17 +18,35 @@ from fedlark_core.results import HeldOut, NodeSummary, Score
 from fedlark_core.tasks import Task
 from fedlark_core.wire.records import Record
 
-Gain = Annotated[float, Field(ge=0, le=1)]
+_NOWHERE = struct.pack("<2d", math.nan, math.nan)
 
 
 class Describe(Task[NodeSummary]):
     replies_with, needs = NodeSummary, "private"
 
 
-class ChannelReport(Section):
-    gain_bs: Gain
-    gain_uav: Gain
-    position_m: tuple[float, float] | None = None
+class ChannelReport(Section, ser_json_bytes="base64", val_json_bytes="base64"):
+    """Reports are charged, so one is bare doubles: the two gains, then x and y if they may leave."""
+
+    csi: bytes
+
+    @classmethod
+    def of(cls, gain_bs: float, gain_uav: float, position_m: tuple[float, float] | None) -> Self:
+        values = gain_bs, gain_uav, *(position_m or ())
+        return cls(csi=struct.pack(f"<{len(values)}d", *values))
+
+    @field_validator("csi")
+    @classmethod
+    def _sound(cls, csi: bytes) -> bytes:
+        values = struct.unpack(f"<{len(csi) // 8}d", csi) if len(csi) in (16, 32) else (math.nan,) * 2
+        if not (0 <= values[0] <= 1 and 0 <= values[1] <= 1 and all(map(math.isfinite, values))):
+            raise ValueError("it is not two gains from 0 to 1 and, perhaps, a position")
+        return csi
+
+
+def read_reports(reports: Iterable[ChannelReport]) -> Floats:
+    """(nodes, 4), with NaN for a position that is not given."""
+    return np.frombuffer(b"".join((report.csi + _NOWHERE)[:32] for report in reports), "<f8").reshape(-1, 4)
 
 
 class ReportChannel(Task[ChannelReport]):
@@ -74,6 +96,14 @@ class Evaluate(Task[Score]):
 
     model: TrainedModel
     privacy: PrivacyConfig
+
+
+class ScoreExactly(Task[Score]):
+    """For a curve: nothing is kept, and no privacy budget is spent."""
+
+    replies_with = Score
+
+    model: TrainedModel
 
 
 class ScoreHeldOut(Task[HeldOut]):

@@ -7,6 +7,8 @@ The contract between the cloud and its agents. An agent dials out and keeps one 
   cloud: Open       agent: Offer        when a run starts, or the agent joins during one
   cloud: Order      agent: Replies...   one reply for each node, in any grouping
 
+Several orders may be under way at once, but a node is in only one of them.
+
 The limits are in docs/faults.md.
 """
 
@@ -279,6 +281,7 @@ class Order(_message.Message):
     EXCHANGE_FIELD_NUMBER: _builtins.int
     SAFE_EXCHANGE_FIELD_NUMBER: _builtins.int
     CODECS_JSON_FIELD_NUMBER: _builtins.int
+    CONTEXT_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """Grows with every order."""
     run_id: _builtins.str
@@ -296,6 +299,8 @@ class Order(_message.Message):
     safe_exchange: _builtins.int
     codecs_json: _builtins.str
     """How some tensors of the task and of the reply are packed."""
+    context: _builtins.bytes
+    """The blueprints of the task's models, compressed. Empty: the last that came on this stream."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Order.Node]: ...
     def __init__(
@@ -315,10 +320,11 @@ class Order(_message.Message):
         exchange: _builtins.int = ...,
         safe_exchange: _builtins.int = ...,
         codecs_json: _builtins.str = ...,
+        context: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["codecs_json", b"codecs_json", "dataset", b"dataset", "exchange", b"exchange", "id", b"id", "method", b"method", "nodes", b"nodes", "payload", b"payload", "reading_json", b"reading_json", "round", b"round", "run_id", b"run_id", "safe_exchange", b"safe_exchange", "stage", b"stage", "task_json", b"task_json", "task_kind", b"task_kind"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["codecs_json", b"codecs_json", "context", b"context", "dataset", b"dataset", "exchange", b"exchange", "id", b"id", "method", b"method", "nodes", b"nodes", "payload", b"payload", "reading_json", b"reading_json", "round", b"round", "run_id", b"run_id", "safe_exchange", b"safe_exchange", "stage", b"stage", "task_json", b"task_json", "task_kind", b"task_kind"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -391,15 +397,18 @@ class Reply(_message.Message):
     EPSILON_FIELD_NUMBER: _builtins.int
     ABSENCE_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    FLOPS_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     payload: _builtins.bytes
     facts_json: _builtins.str
     rows: _builtins.int
-    """Rows processed."""
+    """Rows trained on."""
     epsilon: _builtins.float
     absence: _builtins.str
     """Empty, "refused", "skipped" or "failed"."""
     reason: _builtins.str
+    flops: _builtins.float
+    """Of all its passes over rows."""
     def __init__(
         self,
         *,
@@ -410,10 +419,11 @@ class Reply(_message.Message):
         epsilon: _builtins.float | None = ...,
         absence: _builtins.str = ...,
         reason: _builtins.str = ...,
+        flops: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "epsilon", b"epsilon"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "absence", b"absence", "epsilon", b"epsilon", "facts_json", b"facts_json", "node", b"node", "payload", b"payload", "reason", b"reason", "rows", b"rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "absence", b"absence", "epsilon", b"epsilon", "facts_json", b"facts_json", "flops", b"flops", "node", b"node", "payload", b"payload", "reason", b"reason", "rows", b"rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__epsilon: _TypeAlias = _typing.Literal["epsilon"]  # noqa: Y015
     _WhichOneofArgType__epsilon: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon"]  # noqa: Y015
@@ -445,7 +455,7 @@ Global___Retain: _TypeAlias = Retain  # noqa: Y015
 
 @_typing.final
 class Cancel(_message.Message):
-    """No more replies are wanted to this order or to any before it."""
+    """No more replies are wanted to this order."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

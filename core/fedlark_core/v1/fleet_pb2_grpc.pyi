@@ -7,6 +7,8 @@ The contract between the cloud and its agents. An agent dials out and keeps one 
   cloud: Open       agent: Offer        when a run starts, or the agent joins during one
   cloud: Order      agent: Replies...   one reply for each node, in any grouping
 
+Several orders may be under way at once, but a node is in only one of them.
+
 The limits are in docs/faults.md.
 """
 

@@ -21,6 +21,70 @@ else:
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
+class Devices(_message.Message):
+    """The fields mean what the settings devices.* do."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    F_MIN_HZ_FIELD_NUMBER: _builtins.int
+    F_MAX_HZ_FIELD_NUMBER: _builtins.int
+    P_MIN_W_FIELD_NUMBER: _builtins.int
+    P_MAX_W_FIELD_NUMBER: _builtins.int
+    KAPPA_FIELD_NUMBER: _builtins.int
+    FLOPS_PER_CYCLE_FIELD_NUMBER: _builtins.int
+    STATIC_W_FIELD_NUMBER: _builtins.int
+    EFFICIENCY_FIELD_NUMBER: _builtins.int
+    CIRCUIT_W_FIELD_NUMBER: _builtins.int
+    RECEIVE_W_FIELD_NUMBER: _builtins.int
+    BATTERY_J_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def f_min_hz(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def f_max_hz(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def p_min_w(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def p_max_w(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def kappa(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def flops_per_cycle(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def static_w(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def efficiency(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def circuit_w(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def receive_w(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def battery_j(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """What is left; infinite for no limit."""
+
+    def __init__(
+        self,
+        *,
+        f_min_hz: _abc.Iterable[_builtins.float] | None = ...,
+        f_max_hz: _abc.Iterable[_builtins.float] | None = ...,
+        p_min_w: _abc.Iterable[_builtins.float] | None = ...,
+        p_max_w: _abc.Iterable[_builtins.float] | None = ...,
+        kappa: _abc.Iterable[_builtins.float] | None = ...,
+        flops_per_cycle: _abc.Iterable[_builtins.float] | None = ...,
+        static_w: _abc.Iterable[_builtins.float] | None = ...,
+        efficiency: _abc.Iterable[_builtins.float] | None = ...,
+        circuit_w: _abc.Iterable[_builtins.float] | None = ...,
+        receive_w: _abc.Iterable[_builtins.float] | None = ...,
+        battery_j: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["battery_j", b"battery_j", "circuit_w", b"circuit_w", "efficiency", b"efficiency", "f_max_hz", b"f_max_hz", "f_min_hz", b"f_min_hz", "flops_per_cycle", b"flops_per_cycle", "kappa", b"kappa", "p_max_w", b"p_max_w", "p_min_w", b"p_min_w", "receive_w", b"receive_w", "static_w", b"static_w"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Devices: _TypeAlias = Devices  # noqa: Y015
+
+@_typing.final
 class Links(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -28,18 +92,30 @@ class Links(_message.Message):
     GAIN_UAV_FIELD_NUMBER: _builtins.int
     PAYLOAD_BITS_FIELD_NUMBER: _builtins.int
     CYCLES_PER_STEP_FIELD_NUMBER: _builtins.int
-    F_MAX_HZ_FIELD_NUMBER: _builtins.int
-    P_MAX_W_FIELD_NUMBER: _builtins.int
     RELAY_SLOTS_FIELD_NUMBER: _builtins.int
     RELAY_DELAY_S_FIELD_NUMBER: _builtins.int
-    KAPPA_FIELD_NUMBER: _builtins.int
     BANDWIDTH_HZ_FIELD_NUMBER: _builtins.int
     NOISE_W_FIELD_NUMBER: _builtins.int
+    DEVICES_FIELD_NUMBER: _builtins.int
+    DOWNLOAD_BITS_FIELD_NUMBER: _builtins.int
+    OTHER_CYCLES_FIELD_NUMBER: _builtins.int
+    BAND_SHARE_FIELD_NUMBER: _builtins.int
+    SENDER_W_FIELD_NUMBER: _builtins.int
+    LEAST_SNR_FIELD_NUMBER: _builtins.int
+    IS_LOSSY_FIELD_NUMBER: _builtins.int
+    WAIT_S_FIELD_NUMBER: _builtins.int
     relay_slots: _builtins.int
     relay_delay_s: _builtins.float
-    kappa: _builtins.float
     bandwidth_hz: _builtins.float
     noise_w: _builtins.float
+    sender_w: _builtins.float
+    """The downlink's power."""
+    least_snr: _builtins.float
+    """Linear. No node sends below it."""
+    is_lossy: _builtins.bool
+    """Uplink packets are lost, and sent again."""
+    wait_s: _builtins.float
+    """Passes in every round before the nodes start."""
     @_builtins.property
     def gain_bs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Linear power gains; 0 means that the node has no such route."""
@@ -51,9 +127,17 @@ class Links(_message.Message):
     @_builtins.property
     def cycles_per_step(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     @_builtins.property
-    def f_max_hz(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def devices(self) -> Global___Devices: ...
     @_builtins.property
-    def p_max_w(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def download_bits(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def other_cycles(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Of a round, whatever its steps."""
+
+    @_builtins.property
+    def band_share(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Each node's band as a multiple of bandwidth_hz."""
+
     def __init__(
         self,
         *,
@@ -61,17 +145,22 @@ class Links(_message.Message):
         gain_uav: _abc.Iterable[_builtins.float] | None = ...,
         payload_bits: _abc.Iterable[_builtins.float] | None = ...,
         cycles_per_step: _abc.Iterable[_builtins.float] | None = ...,
-        f_max_hz: _abc.Iterable[_builtins.float] | None = ...,
-        p_max_w: _abc.Iterable[_builtins.float] | None = ...,
         relay_slots: _builtins.int = ...,
         relay_delay_s: _builtins.float = ...,
-        kappa: _builtins.float = ...,
         bandwidth_hz: _builtins.float = ...,
         noise_w: _builtins.float = ...,
+        devices: Global___Devices | None = ...,
+        download_bits: _abc.Iterable[_builtins.float] | None = ...,
+        other_cycles: _abc.Iterable[_builtins.float] | None = ...,
+        band_share: _abc.Iterable[_builtins.float] | None = ...,
+        sender_w: _builtins.float = ...,
+        least_snr: _builtins.float = ...,
+        is_lossy: _builtins.bool = ...,
+        wait_s: _builtins.float = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["devices", b"devices"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bandwidth_hz", b"bandwidth_hz", "cycles_per_step", b"cycles_per_step", "f_max_hz", b"f_max_hz", "gain_bs", b"gain_bs", "gain_uav", b"gain_uav", "kappa", b"kappa", "noise_w", b"noise_w", "p_max_w", b"p_max_w", "payload_bits", b"payload_bits", "relay_delay_s", b"relay_delay_s", "relay_slots", b"relay_slots"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["band_share", b"band_share", "bandwidth_hz", b"bandwidth_hz", "cycles_per_step", b"cycles_per_step", "devices", b"devices", "download_bits", b"download_bits", "gain_bs", b"gain_bs", "gain_uav", b"gain_uav", "is_lossy", b"is_lossy", "least_snr", b"least_snr", "noise_w", b"noise_w", "other_cycles", b"other_cycles", "payload_bits", b"payload_bits", "relay_delay_s", b"relay_delay_s", "relay_slots", b"relay_slots", "sender_w", b"sender_w", "wait_s", b"wait_s"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -87,7 +176,11 @@ class Placement(_message.Message):
     UAV_M_FIELD_NUMBER: _builtins.int
     REACH_M_FIELD_NUMBER: _builtins.int
     FROM_M_FIELD_NUMBER: _builtins.int
+    RELAY_EXPONENT_FIELD_NUMBER: _builtins.int
+    BLOCKED_GAIN_FIELD_NUMBER: _builtins.int
     reach_m: _builtins.float
+    relay_exponent: _builtins.float
+    blocked_gain: _builtins.float
     @_builtins.property
     def positions_m(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """x then y for each node; NaN where unknown."""
@@ -107,10 +200,12 @@ class Placement(_message.Message):
         uav_m: _abc.Iterable[_builtins.float] | None = ...,
         reach_m: _builtins.float = ...,
         from_m: _abc.Iterable[_builtins.float] | None = ...,
+        relay_exponent: _builtins.float = ...,
+        blocked_gain: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["from_m", b"from_m", "positions_m", b"positions_m", "reach_m", b"reach_m", "uav_m", b"uav_m"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocked_gain", b"blocked_gain", "from_m", b"from_m", "positions_m", b"positions_m", "reach_m", b"reach_m", "relay_exponent", b"relay_exponent", "uav_m", b"uav_m"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -132,6 +227,8 @@ class PlanRequest(_message.Message):
     PREVIOUS_ROUNDS_FIELD_NUMBER: _builtins.int
     SHARE_BAND_FIELD_NUMBER: _builtins.int
     PLACEMENT_FIELD_NUMBER: _builtins.int
+    OBJECTIVE_FIELD_NUMBER: _builtins.int
+    TURN_SHARE_FIELD_NUMBER: _builtins.int
     remaining_progress: _builtins.float
     remaining_s: _builtins.float
     """At or below 0 once the run is past its deadline."""
@@ -142,6 +239,10 @@ class PlanRequest(_message.Message):
     previous_rounds: _builtins.float
     """The last plan's rounds_left. It only speeds up the search."""
     share_band: _builtins.bool
+    objective: _builtins.str
+    """"energy" or "time"."""
+    turn_share: _builtins.float
+    """The share of the rounds left in which a node can expect to work, and its battery must last."""
     @_builtins.property
     def links(self) -> Global___Links: ...
     @_builtins.property
@@ -161,10 +262,12 @@ class PlanRequest(_message.Message):
         previous_rounds: _builtins.float | None = ...,
         share_band: _builtins.bool = ...,
         placement: Global___Placement | None = ...,
+        objective: _builtins.str = ...,
+        turn_share: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_previous_rounds", b"_previous_rounds", "_rounds_left", b"_rounds_left", "links", b"links", "placement", b"placement", "previous_rounds", b"previous_rounds", "rounds_left", b"rounds_left"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_previous_rounds", b"_previous_rounds", "_rounds_left", b"_rounds_left", "links", b"links", "placement", b"placement", "previous_rounds", b"previous_rounds", "remaining_progress", b"remaining_progress", "remaining_s", b"remaining_s", "rounds_left", b"rounds_left", "share_band", b"share_band", "solver", b"solver", "steps", b"steps", "steps_per_halving", b"steps_per_halving"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_previous_rounds", b"_previous_rounds", "_rounds_left", b"_rounds_left", "links", b"links", "objective", b"objective", "placement", b"placement", "previous_rounds", b"previous_rounds", "remaining_progress", b"remaining_progress", "remaining_s", b"remaining_s", "rounds_left", b"rounds_left", "share_band", b"share_band", "solver", b"solver", "steps", b"steps", "steps_per_halving", b"steps_per_halving", "turn_share", b"turn_share"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__previous_rounds: _TypeAlias = _typing.Literal["previous_rounds"]  # noqa: Y015
     _WhichOneofArgType__previous_rounds: _TypeAlias = _typing.Literal["_previous_rounds", b"_previous_rounds"]  # noqa: Y015
@@ -215,7 +318,7 @@ class Plan(_message.Message):
     def relayed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]: ...
     @_builtins.property
     def served(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
-        """False for a node with no route, which sits the round out."""
+        """False for a node with no route or a flat battery, which sits the round out."""
 
     @_builtins.property
     def band_share(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:

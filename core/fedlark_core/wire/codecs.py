@@ -4,8 +4,7 @@ import json
 import math
 import zlib
 from abc import abstractmethod
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +19,7 @@ Packed = NDArray[np.uint8]
 _TOP_LEVEL = 127
 _DEFLATE_OVERHEAD_BYTES = 24
 _SEARCH_STEPS = 8
+_WHOLE_MODEL_BITS = 4
 
 
 CODECS: dict[str, type["Codec"]] = {}
@@ -27,6 +27,9 @@ CODECS: dict[str, type["Codec"]] = {}
 
 class Codec(Section):
     """Its fields travel with the task, and its class name says which it is: both ends need the class."""
+
+    feedback: bool = True
+    """A node keeps what it drops of an upload, and adds that to its next."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -44,6 +47,10 @@ class Codec(Section):
     def unpack(self, packed: Packed) -> Float32s:
         """The bytes may be anything. Raises FedlarkError if they are not a packed vector."""
 
+    def for_whole_model(self) -> Self:
+        """For all of a model's change since its start, which goes to nodes that missed the last."""
+        return self
+
 
 class Quantizer(Codec):
     """Whole multiples of one step, deflated. The step is the finest whose output fits the budget.
@@ -60,6 +67,9 @@ class Quantizer(Codec):
     @property
     def most_bytes(self) -> int:
         return self._header_bytes + self._budget_bytes
+
+    def for_whole_model(self) -> Self:
+        return self.model_copy(update={"bits": max(self.bits, _WHOLE_MODEL_BITS)})
 
     def pack(self, values: Float32s) -> Packed:
         if not np.isfinite(values).all():
@@ -108,17 +118,38 @@ def _deflate(values: Float32s, step: float) -> bytes:
     return deflater.compress(np.rint(values / np.float32(step)).astype(np.int8)) + deflater.flush()
 
 
-def codecs_text(down: Mapping[str, Codec], up: Mapping[str, Codec]) -> str:
-    ways = [
-        {name: [type(codec).__name__, codec.model_dump()] for name, codec in way.items()}
-        for way in (down, up)
-    ]
-    return json.dumps(ways) if down or up else ""
+class Change(NamedTuple):
+    """Says that a model's tensor is its difference from weights that the node has. An empty one is none."""
+
+    seed: int | None
+    """That of the initial weights; None for those that the node last kept."""
+    checksum: int
+    """Of those weights."""
+    keep: bool
 
 
-def read_codecs(text: str) -> list[dict[str, Codec]]:
-    """Those of the task's tensors and those of the reply's, by name."""
-    ways = json.loads(text or "[{}, {}]")
-    for kind in {kind for way in ways for kind, _ in way.values()} - CODECS.keys():
-        raise FedlarkError(f"this agent has no codec {kind!r}: is a plugin missing on the edge?")
-    return [{name: CODECS[kind](**fields) for name, (kind, fields) in way.items()} for way in ways]
+class Packing(NamedTuple):
+    """How an order's tensors, and its replies', travel: by name."""
+
+    down: dict[str, Codec]
+    up: dict[str, Codec]
+    changes: dict[str, Change]
+
+    @property
+    def text(self) -> str:
+        ways = [
+            {
+                name: [type(codec).__name__, codec.model_dump(exclude_defaults=True)]
+                for name, codec in way.items()
+            }
+            for way in (self.down, self.up)
+        ]
+        return json.dumps([*ways, self.changes], separators=(",", ":")) if self.down or self.up else ""
+
+    @classmethod
+    def read(cls, text: str) -> "Packing":
+        *ways, changes = json.loads(text or "[{}, {}, {}]")
+        for kind in {kind for way in ways for kind, _ in way.values()} - CODECS.keys():
+            raise FedlarkError(f"this agent has no codec {kind!r}: is a plugin missing on the edge?")
+        down, up = ({name: CODECS[kind](**fields) for name, (kind, fields) in way.items()} for way in ways)
+        return cls(down, up, {name: Change(*change) for name, change in changes.items()})

@@ -72,6 +72,8 @@ class Order:
     safe_exchange: int = 0
     """The exchanges before this one are in the cloud's checkpoint."""
     codecs_json: str = ""
+    context: bytes = b""
+    """The blueprints of the task's models. On the wire it is empty if it is the one last sent."""
     settings: Mapping[str, Setting] = field(default_factory=dict)
     """Each node's part of the round's plan."""
     own_payloads: Mapping[str, bytes] = field(default_factory=dict)
@@ -87,11 +89,13 @@ class Reply:
     payload: bytes = b""
     facts_json: str = ""
     rows: int = 0
-    """Rows processed, on which computing energy is charged."""
+    """Rows trained on, for which `published` devices are charged."""
     epsilon: float | None = None
     """What the node has spent on the method so far, if the reply is differentially private."""
     absence: Absence | None = None
     reason: str = ""
+    flops: float = 0
+    """Of all its passes over rows."""
 
     @property
     def size_bytes(self) -> int:

@@ -25,9 +25,9 @@ def shared_part(order: Order) -> bytes:
     return pb.CloudMessage(order=shared).SerializeToString()
 
 
-def own_part(order_id: int, order: Order, fences: Mapping[str, int]) -> bytes:
+def own_part(order_id: int, order: Order, fences: Mapping[str, int], context: bytes) -> bytes:
     message = pb.CloudMessage()
-    message.order.id = order_id
+    message.order.id, message.order.context = order_id, context
     for node, fence in fences.items():
         setting = pb.Setting(**asdict(order.settings[node])) if node in order.settings else None
         message.order.nodes.add(node=node, setting=setting, payload=order.own_payloads.get(node), fence=fence)
@@ -38,6 +38,7 @@ def read_order(order: pb.Order) -> Order:
     settings = {own.node: own.setting for own in order.nodes if own.HasField("setting")}
     return Order(
         **{name: getattr(order, name) for name in _SHARED},
+        context=order.context,
         nodes=tuple(own.node for own in order.nodes),
         settings={node: Setting(s.f_hz, s.p_w, s.relayed, s.steps, s.eta) for node, s in settings.items()},
         own_payloads={own.node: own.payload for own in order.nodes},
@@ -55,4 +56,6 @@ def read_reply(reply: pb.Reply) -> Reply:
         return Reply(reply.node, absence="rejected", reason="its reply gives an unknown cause")
     epsilon = reply.epsilon if reply.HasField("epsilon") else None
     absence = cast(Absence | None, reply.absence or None)
-    return Reply(reply.node, reply.payload, reply.facts_json, reply.rows, epsilon, absence, reply.reason)
+    return Reply(
+        reply.node, reply.payload, reply.facts_json, reply.rows, epsilon, absence, reply.reason, reply.flops
+    )

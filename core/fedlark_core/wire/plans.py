@@ -7,11 +7,12 @@ import numpy as np
 from google.protobuf.message import Message
 
 from fedlark_core.errors import FedlarkError
+from fedlark_core.radio.devices import Devices
 from fedlark_core.radio.planning import Links, Placement, Plan, PlanRequest
 from fedlark_core.v1 import optimizer_pb2 as pb
 
-# Room for the largest request that the limits allow, which is about 15 MB.
-MESSAGE_OPTIONS = (("grpc.max_receive_message_length", 16 << 20),)
+# Room for the largest request that the limits allow, which is about 35 MB.
+MESSAGE_OPTIONS = (("grpc.max_receive_message_length", 48 << 20),)
 
 
 def request_to_wire(request: PlanRequest) -> pb.PlanRequest:
@@ -25,8 +26,9 @@ def plan_to_wire(plan: Plan) -> pb.Plan:
 def request_from_wire(message: pb.PlanRequest) -> PlanRequest:
     """Only its form is checked here, not its values."""
     placement = _placement_from_wire(message.placement) if message.HasField("placement") else None
-    links, solver = Links(**_fields(message.links)), message.solver or "global"
-    return PlanRequest(**_fields(message, "steps", links=links, placement=placement, solver=solver))
+    links = Links(**_fields(message.links, devices=Devices(**_fields(message.links.devices))))
+    named = {"solver": message.solver or "global", "objective": message.objective or "energy"}
+    return PlanRequest(**_fields(message, "steps", links=links, placement=placement, **named))
 
 
 def plan_from_wire(message: pb.Plan) -> Plan:
@@ -55,6 +57,8 @@ def _placement_from_wire(message: pb.Placement) -> Placement:
         (uav_m[0], uav_m[1], uav_m[2]),
         message.reach_m,
         (from_m[0], from_m[1]) if from_m else None,
+        message.relay_exponent,
+        message.blocked_gain,
     )
 
 

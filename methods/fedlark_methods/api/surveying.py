@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fedlark_cloud.rounds.exchange import Replies
 from fedlark_cloud.rounds.job import Job
+from fedlark_cloud.rounds.replies import Replies
 from fedlark_core.arrays import Floats
 from fedlark_core.config.data import MAX_CATEGORIES, MAX_CLASSES
 from fedlark_core.errors import FedlarkError, RefusedError

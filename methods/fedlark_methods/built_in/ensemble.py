@@ -24,7 +24,7 @@ def vote(node: api.Node, shared: api.TrainedModel, privacy: api.PrivacyConfig) -
     votes = np.zeros((len(test), len(classes)))
     for model in models:
         own = np.searchsorted(classes, model.encoding.classes)
-        probabilities = api.softmax(model.outputs(model.encoding.features(test)))
+        probabilities = api.softmax(node.outputs(model, model.encoding.features(test)))
         votes[np.arange(len(test)), own[probabilities.argmax(axis=1)]] += 1
         votes[:, own] += probabilities / (len(models) + 1)  # less than one vote in all: it breaks ties
     api.Releases(node, privacy).report(_GLOBAL_METHOD, "sample")

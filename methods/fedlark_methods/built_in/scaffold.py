@@ -23,7 +23,9 @@ def scaffold(job: api.Job) -> api.Outcome:
     rate, start = job.settings.rate, job.new_model(api.survey(job))
     recipe = job.config.recipe.model_copy(update={"optimizer": "sgd", "momentum": 0.0, "learning_rate": rate})
     state = Server(model=start, variates=api.ControlVariates.of(job, start))
-    for round_ in job.rounds(state, job.federated(start, recipe)):
+    for round_ in job.rounds(
+        state, job.federated(start, recipe).with_more_bytes(0, down=start.weights.nbytes)
+    ):
         corrections = state.variates.corrections(round_.steps, state.variates.gradients.mean(axis=0))
         updates = round_.train(state.model, recipe, corrections)
         state.variates.learn(updates, corrections, round_.steps, rate)

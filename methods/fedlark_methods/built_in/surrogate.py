@@ -6,7 +6,6 @@ loss less (g_k - xi g) . w, whose gradient starts out as xi g, and uploads its c
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from pydantic import Field
@@ -40,13 +39,14 @@ def scenario(job: api.Job, uses_uav: bool, replans_steps: bool) -> api.Outcome:
         learning_rate=config.recipe.learning_rate, momentum=0, batch_rows=config.recipe.batch_rows
     )
     planning, model = _planning(job, recipe.learning_rate), job.new_model(api.survey(job))
-    radio = config.radio if uses_uav else config.radio.model_copy(update={"relay_slots": 0})
-    workload = job.federated(model, recipe, planning=planning, stops_moving=True, radio=radio)
+    workload = job.federated(model, recipe, planning=planning, stops_moving=True, uses_uav=uses_uav)
     gradient = Gradient(gradient=model.weights[: model.parameter_count], fit=np.zeros(2, np.float32))
-    workload = workload.with_more_bytes(api.size_bytes(gradient))
+    # A node gets the model twice, and its correction.
+    workload = workload.with_more_bytes(api.size_bytes(gradient), down=2 * api.size_bytes(gradient))
     state = {"weights": model.weights}
     if job.settings.freeze_resources and not replans_steps:
-        workload = replace(workload, amend=partial(_frozen, state, list(job.nodes)))
+        bits = config.payload_bits or 8 * 2 * api.size_bytes(gradient)
+        workload = replace(workload, scheduler=partial(_frozen, bits, config.radio.relay_delay_s))
 
     def workload_at(clock: api.Clock) -> api.Workload:
         if replans_steps or clock.last_rounds_left is None:
@@ -81,22 +81,17 @@ def _surrogate_round(
     return start + round_.average(model.with_weights(start), recipe, corrections)
 
 
-def _frozen(
-    state: dict[str, Any], everyone: list[str], nodes: list[str], links: api.Links, plan: api.Plan
-) -> api.Plan:
+def _frozen(upload_bits: float, relay_delay_s: float, view: api.View) -> api.Choice:
     """Each vehicle keeps its first f and p. Those whose upload it shortens most go through the UAV."""
-    kept, index = state.setdefault("f_and_p", np.zeros((2, len(everyone)))), np.searchsorted(everyone, nodes)
-    kept[:, index] = np.where(kept[:, index] > 0, kept[:, index], [plan.f_hz, plan.p_w])
-    f_hz, p_w = kept[:, index] * plan.served
+    nodes, kept = view.top(view.luck), view.history
+    f_hz, p_w = kept.f_hz[nodes], kept.p_w[nodes]
+    gains = np.array([view.gain_bs, view.gain_uav])[:, nodes]
     with np.errstate(divide="ignore", invalid="ignore"):
-        direct_s, relayed_s = (
-            links.payload_bits / (links.bandwidth_hz * np.log2(1 + gain * p_w / links.noise_w))
-            for gain in (links.gain_bs, links.gain_uav)
-        )
-        saved_s = np.nan_to_num(direct_s - relayed_s - links.relay_delay_s)
-    relayed = np.zeros(len(nodes), bool)
-    relayed[np.argsort(-saved_s, kind="stable")[: links.relay_slots]] = True
-    return replace(plan, f_hz=f_hz, p_w=p_w, relayed=relayed & (saved_s > 0))
+        snr = gains / gains.max(axis=0) * view.snr[nodes] * p_w / view.devices.p_max_w[nodes]
+        direct_s, relayed_s = upload_bits / (view.bandwidth_hz * np.log2(1 + snr))
+        saved_s = np.nan_to_num(direct_s - relayed_s - relay_delay_s)
+    relayed = (np.argsort(np.argsort(-saved_s, kind="stable")) < view.relay_slots) & (saved_s > 0)
+    return api.Choice(nodes, f_hz, p_w, relayed=np.where(np.isnan(p_w), np.nan, relayed))
 
 
 def _planning(job: api.Job, step: float) -> api.PlanningConfig:

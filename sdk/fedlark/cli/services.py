@@ -20,6 +20,7 @@ from fedlark_core.errors import FedlarkError
 from fedlark_core.wire.home import Home
 
 if TYPE_CHECKING:
+    from fedlark_core.config.devices import DevicesConfig
     from fedlark_core.wire.messages import Reading
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,9 @@ def _option(name: str, description: str, metavar: str | None = None, **limits: A
     return typer.Option(f"--{name}", envvar=variable, help=description, metavar=metavar, **limits)
 
 
-Plugins = Annotated[list[str] | None, _option("plugin", "Registers models or methods.", "MODULE|FILE.py")]
+Plugins = Annotated[
+    list[str] | None, _option("plugin", "Registers models, methods or schedulers.", "MODULE|FILE.py")
+]
 LogJson = Annotated[bool, _option("log-json", "Log JSON lines.")]
 TorchDevice = Annotated[str, _option("device", "Train on cpu, or cuda.")]
 
@@ -119,7 +122,9 @@ def edge(
     assignments: Annotated[
         list[str] | None,
         typer.Option(
-            "--set", metavar="data.KEY=VALUE", help="How your data are read.  [env var: FEDLARK_SET]"
+            "--set",
+            metavar="KEY=VALUE",
+            help="data.KEY: how your data are read  [env var: FEDLARK_SET]; devices.KEY: your hardware.",
         ),
     ] = None,
     share: Annotated[Level, _option("share", "What may leave a node.")] = "updates",
@@ -147,7 +152,7 @@ def edge(
     if epsilon_cap is not None and not 0 < epsilon_cap < float("inf"):
         raise FedlarkError(f"--epsilon-cap {epsilon_cap:g}: it must be above 0 and finite")
     sources = _sources(data or [os.environ.get("FEDLARK_DATA", "")])
-    reading = _reading(assignments or [])
+    reading, hardware = _operators_settings(assignments or [])
     os.environ.setdefault("OMP_NUM_THREADS", str(threads))
     _begin(log_json, plugins or [], device)
     from fedlark_core.wire.channels import check_address
@@ -168,6 +173,7 @@ def edge(
         epsilon_cap=epsilon_cap,
         channel=open_channel(channel_option(csi)),
         share_position=share_position,
+        hardware=hardware,
         on_setting=load_function(hook) if hook else None,
         device=device,
         threads=threads,
@@ -192,7 +198,7 @@ def _from_variable() -> dict[str, Any]:
     return parse_assignments(filter(None, _BETWEEN_ASSIGNMENTS.split(text)))
 
 
-def _reading(assignments: list[str]) -> "Reading":
+def _operators_settings(assignments: list[str]) -> tuple["Reading", "DevicesConfig"]:
     """The variable is shared with the cloud, so its other keys are passed over."""
     from fedlark_core.config.build import build_config, parse_assignments
     from fedlark_core.wire.messages import Reading
@@ -201,11 +207,18 @@ def _reading(assignments: list[str]) -> "Reading":
         return key.partition(".")[0] in ("data", "seed")
 
     given = parse_assignments(assignments)
-    if other := [key for key in given if not is_reading(key)]:
-        raise FedlarkError(f"an edge takes only data.* and seed: {other[0]!r} is a setting of a run")
+    if other := [key for key in given if not (is_reading(key) or key.startswith("devices."))]:
+        raise FedlarkError(
+            f"an edge takes only data.*, devices.KEY and seed: {other[0]!r} is a setting of a run"
+        )
     shared = {key: value for key, value in _from_variable().items() if is_reading(key)}
     config = build_config("frames", shared, given)
-    return Reading(data=config.data, seed=config.seed)
+    for key, value in config.devices:
+        if isinstance(value, tuple) or (key == "profile" and "devices.profile" in given):
+            raise FedlarkError(
+                f"an edge declares numbers, as in devices.p_max_w=0.2: devices.{key} is not one"
+            )
+    return Reading(data=config.data, seed=config.seed), config.devices
 
 
 def _sources(texts: list[str]) -> dict[str, Any]:

@@ -159,11 +159,11 @@ def test_the_stream_tells_of_every_round_and_of_the_end(cloud):
     rounds = []
     for kind, body in stream:
         if kind == "round":
-            rounds.append((body.method, body.round, body.energy_j))
+            rounds.append((body.method, body.round, body.wall_s))
         elif kind == "run" and body.state == "finished":
             break
     assert body.name == "two\u2028lines\n\ndata: x"
-    assert rounds == [(one.method, one.round, one.energy_j) for one in cloud.client.rounds(run_id)]
+    assert rounds == [(one.method, one.round, one.wall_s) for one in cloud.client.rounds(run_id)]
 
 
 def test_a_reader_that_falls_behind_is_cut_off():

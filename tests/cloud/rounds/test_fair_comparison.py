@@ -71,7 +71,7 @@ def test_a_node_that_misses_the_last_channel_reading_still_gets_its_model(tmp_pa
 
 def test_a_wider_band_brings_its_noise_with_it():
     def run(**radio):
-        return fedlark.run(settings={**SMALL, "radio": radio})
+        return fedlark.run(settings={**SMALL, "devices": "published", "radio": radio})
 
     wide = run(bandwidth_hz=1e7)
     assert wide.config.radio.noise_w == pytest.approx(4e-14, rel=1e-9, abs=0)

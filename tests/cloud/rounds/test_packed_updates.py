@@ -12,7 +12,7 @@ from fedlark_edge.catalog import Catalog
 from fedlark_edge.options import EdgeOptions
 from support.engine import Rig
 
-WIDE = {"model.hidden": [50, 50], "deadline_s": 2}
+WIDE = {"model.hidden": [50, 50], "deadline_s": 2, "devices": "published"}
 
 
 @pytest.fixture(scope="module")

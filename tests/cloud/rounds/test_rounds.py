@@ -7,6 +7,7 @@ import pytest
 
 from fedlark_core.errors import FedlarkError
 from fedlark_core.radio.csi import Csi
+from fedlark_core.tasks.basic import ChannelReport, read_reports
 from fedlark_core.wire.messages import Reading
 from fedlark_edge.csi.sources import open_channel
 from support.engine import Rig
@@ -28,8 +29,8 @@ def by_hand(rig, record, bits=None):
 
 
 @pytest.mark.parametrize("bits", [None, 300_000])
-def test_rounds_are_charged_by_the_radio_model(tmp_path, bits):
-    rig = Rig(tmp_path, {"payload_bits": bits, "radio.relay_slots": 2})
+def test_published_devices_are_charged_radiated_and_dynamic_energy(tmp_path, bits):
+    rig = Rig(tmp_path, {"devices": "published", "payload_bits": bits, "radio.relay_slots": 2})
     fedavg = rig.run().methods["fedavg"]
     records = rig.rounds()
     assert [record.round for record in records] == [1, 2, 3]
@@ -44,7 +45,7 @@ def test_rounds_are_charged_by_the_radio_model(tmp_path, bits):
 
 def test_the_optimizer_chooses_steps_and_rounds_that_reach_the_target_in_time(tmp_path):
     told = []
-    settings = {**FREE, "deadline_s": 2, "recipe.batch_rows": 1}
+    settings = {**FREE, "devices": "published", "deadline_s": 2, "recipe.batch_rows": 1}
     rig = Rig(tmp_path, settings, on_setting=lambda node, setting: told.append(setting.steps))
     fedavg = rig.run().methods["fedavg"]
     records = rig.rounds()
@@ -74,7 +75,7 @@ def test_participation_draws_other_nodes_each_round(tmp_path):
 
 
 def test_an_infeasible_deadline_names_the_shortest_feasible_one_before_training(tmp_path):
-    settings = {"methods": ["local", "fedavg"], "radio.speed_m_s": 0}
+    settings = {"methods": ["local", "fedavg"], "devices": "published", "radio.speed_m_s": 0}
     rig = Rig(tmp_path / "a", {**settings, "deadline_s": 1e-4})
     with pytest.raises(FedlarkError, match="shortest feasible deadline") as caught:
         rig.run()
@@ -113,4 +114,5 @@ def test_a_real_position_leaves_only_if_the_operator_opts_in(tmp_path, opted_in)
     channel = open_channel(lambda node, time_s: Csi(1e-12, position_m=(12345.5, 6.0)))
     rig = Rig(tmp_path, channel=channel, share_position=opted_in)
     rig.run()
-    assert any("12345.5" in reply.facts_json for _, reply in rig.exchanges) == opted_in
+    reports = [reply.facts_json for order, reply in rig.exchanges if order.task_kind == "ReportChannel"]
+    assert (12345.5 in read_reports(map(ChannelReport.model_validate_json, reports))) == opted_in

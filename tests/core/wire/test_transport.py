@@ -98,7 +98,7 @@ def test_a_message_is_refused_as_soon_as_it_passes_the_limit():
 
 @given(any_order())
 def test_an_order_crosses_the_wire_unchanged(order):
-    sent = orders.shared_part(order) + orders.own_part(7, order, order.fences)
+    sent = orders.shared_part(order) + orders.own_part(7, order, order.fences, order.context)
     arrived = pb.CloudMessage.FromString(sent).order
     assert (arrived.id, orders.read_order(arrived)) == (7, order)
 

@@ -64,7 +64,9 @@ def _distil(job: api.Job, level: api.Level, fine_tune: bool) -> api.Outcome:
     most_rows = bisect_right(range(1, max(rows) + 1), most_in_all, key=lambda n: np.minimum(rows, n).sum())
     upload = Upload(level=level, survey=survey, most_rows=max(most_rows, 1), privacy=config.privacy)
     teacher = job.once(f"teacher/{level}", api.TrainedModel, lambda: _teach(job, upload))
-    students = job.alone(trainings=2 if fine_tune else 1, deadline_share=1 - _UPLOAD_DEADLINE_SHARE)
+    flops = api.row_flops(api.Blueprint(spec=config.model, encoding=teacher.encoding)).training
+    students = job.alone(2 if fine_tune else 1, row_flops=flops, deadline_share=1 - _UPLOAD_DEADLINE_SHARE)
+    students = students.with_more_flops(max(rows) * api.row_flops(teacher.blueprint).forward)
     return job.scored_round(distil(teacher, upload, config.model, config.alone.recipe, fine_tune), students)
 
 
@@ -81,6 +83,7 @@ def _teach(job: api.Job, upload: Upload) -> api.TrainedModel:
     workload = api.Workload(
         sizes, most_rows, 1, dict.fromkeys(most_rows, 0), deadline_share=_UPLOAD_DEADLINE_SHARE
     )
+    workload = workload.with_more_bytes(0, down=api.size_bytes(upload))
     state: dict[str, Any] = {}
     for round_ in job.rounds(state, workload):
         replies = round_.ask(
@@ -139,7 +142,7 @@ async def distil(
         with suppress(api.SkipError):  # A node with no synthetic rows can still learn from the teacher.
             rows = _offered(node, upload)
     objective, steps = Distillation(recipe.alpha, recipe.temperature), node.steps // (2 if fine_tune else 1)
-    taught = api.Examples(rows.x, objective.taught(rows.y, teacher.outputs(rows.x, node.options.device)))
+    taught = api.Examples(rows.x, objective.taught(rows.y, node.outputs(teacher, rows.x)))
     student = api.Blueprint(spec=spec, encoding=teacher.encoding).initial(node.seed("initial"))
     student = await node.train(
         student, recipe, taught, steps=steps, validation=validation, objective=objective

@@ -19,6 +19,7 @@ each leg are the five stops, which are then blended.
 """
 _PRIOR = np.array([0.15, 0.3, 0.35, 0.15, 0.05])
 """Each stop's weight before any validation row is seen."""
+STOPS = len(_PRIOR)
 _EVIDENCE = 0.2
 """What a validation row counts for. Neighbouring rows are far from independent, so it is well below 1."""
 _BATCH_NODES = 16
@@ -32,7 +33,7 @@ async def adapt(node: Node, shared: TrainedModel, tuning: Recipe, recency: float
     trial = await _stops(node, shared, training, tuning, recency)
     known = Examples(np.concatenate([training.x, x]), np.concatenate([training.y, y]))
     final = await _stops(node, shared, known, tuning, recency)
-    losses = [shared.blueprint.objective.row_losses(stop.outputs(x), y).sum() for stop in trial]
+    losses = [shared.blueprint.objective.row_losses(node.outputs(stop, x), y).sum() for stop in trial]
     model = shared.with_weights(blend([stop.weights for stop in final], np.array(losses, np.float64)))
     node.keep(model)
     return node.score(model)

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from fedlark_methods import api
-from fedlark_methods.built_in.personal.adapting import adapt
+from fedlark_methods.built_in.personal.adapting import STOPS, adapt
 from fedlark_methods.built_in.personal.ramps import fine_encoding
 
 _WEIGHT_DECAY = 0.3
@@ -50,7 +50,16 @@ def personal(job: api.Job) -> api.Outcome:
     # More rows support more steps. Their root is how far a mean of them can be trusted.
     steps = {node: min(round(20 * math.sqrt(own.train_rows)), 4000) for node, own in job.nodes.items()}
     rows = {node: settings.tuning.batch_rows or 3 * own.train_rows for node, own in job.nodes.items()}
-    adapting = api.Workload(api.SCORE_BYTES, rows, 1, steps, deadline_share=_ADAPTING_DEADLINE_SHARE)
+    flops = api.row_flops(model.blueprint)
+    adapting = api.Workload(
+        *(api.SCORE_BYTES, rows, 1, steps),
+        row_flops=flops.training,
+        other_flops={
+            node: flops.forward * (STOPS * own.validation_rows + own.test_rows)
+            for node, own in job.nodes.items()
+        },
+        deadline_share=_ADAPTING_DEADLINE_SHARE,
+    )
     outcome = job.scored_round(adapt(model, settings.tuning, settings.recency), adapting)
     outcome.model = model
     return outcome
