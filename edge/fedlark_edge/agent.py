@@ -13,7 +13,7 @@ import fedlark_edge.handlers  # noqa: F401  (registers them)
 from fedlark_core.config.build import explain
 from fedlark_core.config.privacy import allows
 from fedlark_core.errors import FedlarkError, RefusedError, SkipError
-from fedlark_core.tasks import HANDLERS, Task
+from fedlark_core.tasks import HANDLERS
 from fedlark_core.tensors import load_tensors, save_tensors
 from fedlark_core.wire.codecs import Packing
 from fedlark_core.wire.messages import DEFAULT_DATASET, OWN_DATASET, Absence, Offer, Order, Reading, Reply
@@ -205,7 +205,9 @@ async def _reply(node: Node, rebuilder: Rebuilder, handler: Callable[..., Any], 
     tensors |= {name: packed(node, name, codec, tensors[name]) for name, codec in packing.up.items()}
     if node.memory:
         node.memory.save()
-    return Reply(node.id, save_tensors(tensors), facts_json, node.rows_processed, node.epsilon, flops=node.flops)
+    return Reply(
+        node.id, save_tensors(tensors), facts_json, node.rows_processed, node.epsilon, flops=node.flops
+    )
 
 
 def _declined(node: str, error: FedlarkError) -> Reply:

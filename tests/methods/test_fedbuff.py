@@ -44,7 +44,12 @@ def test_it_equals_the_papers_algorithm_on_an_event_clock_written_out(plain):
     def start(node, now_s, version):
         (asked, report), (order, reply) = done[node].pop(0), done[node].pop(0)
         own = order.settings[node]
-        received = len(asked.task_json) + len(order.task_json) + len(order.payload) + len(order.context) * (not now_s)
+        received = (
+            len(asked.task_json)
+            + len(order.task_json)
+            + len(order.payload)
+            + len(order.context) * (not now_s)
+        )
         took_s = seconds(received, 1) + seconds(report.size_bytes, 0.1) + seconds(reply.size_bytes, own.p_w)
         sent, update = load_tensors(order.payload)["model"], load_tensors(reply.payload)["update"]
         return now_s + took_s + reply.flops / 2 / own.f_hz, node, version, sent, update
@@ -61,7 +66,9 @@ def test_it_equals_the_papers_algorithm_on_an_event_clock_written_out(plain):
         if done[node]:
             at_work.append(start(node, now_s, len(versions) - 1))
     np.testing.assert_allclose(rig.weights("fedbuff"), versions[-1], atol=1e-5)
-    in_rounds_s = [record.time_s - (record.outside.time_s if record.outside else 0) for record in rig.rounds()]
+    in_rounds_s = [
+        record.time_s - (record.outside.time_s if record.outside else 0) for record in rig.rounds()
+    ]
     assert np.cumsum(in_rounds_s) == pytest.approx(ends_s)
 
 
@@ -92,7 +99,9 @@ def test_crashes_change_nothing(tmp_path, compression):
         rig.stop.clear()
     found = rig.run().methods["fedbuff"]
     assert (found.energy_j, found.time_s) == pytest.approx((expected.energy_j, expected.time_s), rel=1e-3)
-    np.testing.assert_allclose(rig.weights("fedbuff"), clean.weights("fedbuff"), atol=2e-3 if compression else 1e-5)
+    np.testing.assert_allclose(
+        rig.weights("fedbuff"), clean.weights("fedbuff"), atol=2e-3 if compression else 1e-5
+    )
 
 
 def test_those_at_work_keep_to_the_band_and_the_relay_slots(tmp_path):
@@ -108,10 +117,16 @@ def test_those_at_work_keep_to_the_band_and_the_relay_slots(tmp_path):
 def test_bad_and_absent_nodes_are_named_and_the_rest_go_on(tmp_path):
     def meddle(order, reply):
         if order.task_kind == "Train" and reply.node in ("link00", "link01"):
-            return Reply(reply.node, absence="missing", reason="gone") if reply.node == "link00" else Reply(reply.node, b"junk")
+            return (
+                Reply(reply.node, absence="missing", reason="gone")
+                if reply.node == "link00"
+                else Reply(reply.node, b"junk")
+            )
         return reply
 
     fedbuff = Rig(tmp_path / "some", SLOW_ONE, meddle).run().methods["fedbuff"]
     assert fedbuff.rounds == 20 and set(fedbuff.dropped) == {"link00", "link01"}
     with pytest.raises(FedlarkError, match="nodes failed"):
-        Rig(tmp_path / "all", SLOW_ONE, lambda o, r: Reply(r.node, b"junk") if o.task_kind == "Train" else r).run()
+        Rig(
+            tmp_path / "all", SLOW_ONE, lambda o, r: Reply(r.node, b"junk") if o.task_kind == "Train" else r
+        ).run()

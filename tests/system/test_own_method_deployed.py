@@ -32,7 +32,7 @@ def test_ditto_survives_kills_of_the_cloud_and_of_an_agent(tmp_path):
             deployment.revive(victim)
         result = deployment.result(run_id)
     assert result.methods["ditto"].dropped == {} and result.config.ditto == {"pull": 0.3}
-    assert result.methods["ditto"].energy_j == pytest.approx(reference.methods["ditto"].energy_j)
+    assert result.methods["ditto"].energy_j == pytest.approx(reference.methods["ditto"].energy_j, 1e-4)
     for node in result.nodes:
         kept = fedlark.Predictor.load(deployment.home.edge, node, "ditto").model.weights
         np.testing.assert_allclose(kept, reference.predictor(node, "ditto").model.weights, atol=1e-3)

@@ -31,7 +31,14 @@ def deployment(tmp_path):
             found.start_servers()
             for seed, node in enumerate("abc"):
                 frames_table(300, seed=seed).to_csv(tmp_path / f"{node}.csv", index=False)
-                more = ["--plugin", tmp_path / "plugin.py", "--hook", f"slow_hooks:{hook}", "--set", "devices.p_max_w=0.02"]
+                more = [
+                    "--plugin",
+                    tmp_path / "plugin.py",
+                    "--hook",
+                    f"slow_hooks:{hook}",
+                    "--set",
+                    "devices.p_max_w=0.02",
+                ]
                 found.start_edge(node, "--data", tmp_path / f"{node}.csv", *(more if node == "c" else ()))
             found.wait_for_agents(3)
 

@@ -66,7 +66,9 @@ def test_rounds_and_nodes_add_up_to_each_method(embedded):
     for name, method in result.methods.items():
         records = [record for record in rig.rounds() if record.method == name]
         for figure in ("energy_j", "time_s", "uplink_bytes", "other_bytes", "downlink_bytes", "uav_energy_j"):
-            assert sum(getattr(record, figure) for record in records) == pytest.approx(getattr(method, figure))
+            assert sum(getattr(record, figure) for record in records) == pytest.approx(
+                getattr(method, figure)
+            )
         assert sum(method.node_energy_j.values()) == pytest.approx(method.energy_j)
         assert method.time_s < 1
 
@@ -108,7 +110,8 @@ def test_the_shortest_deadline_that_is_named_is_kept_with_the_statistics_and_sco
 
 def test_the_time_objective_ends_sooner_on_more_energy(tmp_path):
     thrifty, hurried = (
-        Rig(tmp_path / goal, {"planning.objective": goal}).run().methods["fedavg"] for goal in ("energy", "time")
+        Rig(tmp_path / goal, {"planning.objective": goal}).run().methods["fedavg"]
+        for goal in ("energy", "time")
     )
     assert hurried.time_s < 0.9 * thrifty.time_s and hurried.energy_j > thrifty.energy_j
 
@@ -120,7 +123,10 @@ def devices_of(settings, nodes=NODES, **declared):
 def test_mixed_spreads_speed_and_power_tenfold():
     mixed = devices_of({"devices": "mixed"}, [f"n{index}" for index in range(100)])
     assert (mixed.f_max_hz.min(), mixed.f_max_hz.max()) == pytest.approx((2e8, 2e9))
-    assert mixed.p_max_w == pytest.approx(mixed.f_max_hz / 2e10) and (mixed.f_min_hz == mixed.f_max_hz / 10).all()
+    assert (
+        mixed.p_max_w == pytest.approx(mixed.f_max_hz / 2e10)
+        and (mixed.f_min_hz == mixed.f_max_hz / 10).all()
+    )
     assert abs(np.corrcoef(np.arange(100), mixed.f_max_hz)[0, 1]) < 0.3
 
 
@@ -161,7 +167,9 @@ def test_a_node_stops_before_its_battery_is_flat_and_is_still_scored(tmp_path, m
     limited = Rig(tmp_path / "one", {**settings, "devices.battery_j.link02": 0.15}, **STILL).run()
     spent_j = limited.methods[method].node_energy_j
     assert 0.1 < spent_j["link02"] <= 0.15 < spent_j["link03"] / 2
-    assert "battery" in limited.methods[method].dropped["link02"] and "link02" in limited.methods[method].nodes
+    assert (
+        "battery" in limited.methods[method].dropped["link02"] and "link02" in limited.methods[method].nodes
+    )
     everyone = Rig(tmp_path / "all", {**settings, "devices.battery_j": 0.15}, **STILL).run().methods[method]
     assert 3 < everyone.rounds < 15 and max(everyone.node_energy_j.values()) <= 0.15
 
@@ -179,9 +187,13 @@ def test_lost_packets_cost_what_the_planner_expects_and_all_methods_lose_the_sam
     snr, rates = GAIN * rig.rounds()[1].plan.p["link00"] / 4e-15, np.linspace(0.01, 8, 10_000)
     arrives = np.exp(-(2**rates - 1) / snr)
     share = arrives[np.argmax(rates * arrives)]
-    assert lossy.resent_bytes / (lossy.uplink_bytes + lossy.other_bytes) == pytest.approx(1 / share - 1, rel=0.1)
+    assert lossy.resent_bytes / (lossy.uplink_bytes + lossy.other_bytes) == pytest.approx(
+        1 / share - 1, rel=0.1
+    )
     assert lossy.resent_bytes == pytest.approx(other.resent_bytes, rel=1e-4) and clean.resent_bytes == 0
-    assert lossy.energy_parts_j["uplink"] > 1.5 * clean.energy_parts_j["uplink"] and lossy.time_s > clean.time_s
+    assert (
+        lossy.energy_parts_j["uplink"] > 1.5 * clean.energy_parts_j["uplink"] and lossy.time_s > clean.time_s
+    )
     assert len({record.time_s for record in rig.rounds()}) > 8
 
 
@@ -194,7 +206,10 @@ def test_a_tight_deadline_is_met_though_packets_are_lost(tmp_path, seed):
 
 def test_path_loss_is_settable(tmp_path):
     steeper = {"radio.direct_exponent": 3.0, "radio.carrier_hz": 1e9, "radio.relay_gain": 2e-5}
-    rigs = Rig(tmp_path / "usual", {"devices": "published"}), Rig(tmp_path / "set", {"devices": "published", **steeper})
+    rigs = (
+        Rig(tmp_path / "usual", {"devices": "published"}),
+        Rig(tmp_path / "set", {"devices": "published", **steeper}),
+    )
     usual, found = ((rig.run(), rig.rounds()[0].channel)[1] for rig in rigs)
     for node, place_m in found.position_m.items():
         expected = 3 * (0.3 / (4 * math.pi * math.dist(place_m, (0, -500)))) ** 3

@@ -16,7 +16,9 @@ CHANGES = {"model.hidden": [60, 60], "rounds": 12, "downlink_bits": 1}
 
 
 def sizes(rig):
-    return list({order.round: len(order.payload) for order, _ in rig.exchanges if order.task_kind == "Train"}.values())
+    return list(
+        {order.round: len(order.payload) for order, _ in rig.exchanges if order.task_kind == "Train"}.values()
+    )
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +34,9 @@ def test_one_bit_a_weight_ends_near_the_exact_model_which_is_what_the_nodes_scor
     start = rig.model().blueprint.initial(seed_for(0, "initial")).weights
     assert np.linalg.norm(rig.weights() - exact.weights()) < 0.15 * np.linalg.norm(exact.weights() - start)
     assert sizes(rig)[0] < 100 and max(sizes(rig)) < len(start) / 8 + 120
-    kept = NodeState(rig.agent.options.state_dir, "simulated", "link03").get(model_key(rig.record.id, "fedavg"))
+    kept = NodeState(rig.agent.options.state_dir, "simulated", "link03").get(
+        model_key(rig.record.id, "fedavg")
+    )
     assert kept == rig.model().to_bytes() and not fedavg.dropped
 
 

@@ -33,7 +33,11 @@ def run_with(folder, function, settings=None, **options):
 
 
 def picks(folder, scheduler, rounds, settings=None, **options):
-    rig = Rig(folder, {**TWO_BANDS, "scheduler": scheduler, "rounds": rounds, **(settings or {})}, **(options or STILL))
+    rig = Rig(
+        folder,
+        {**TWO_BANDS, "scheduler": scheduler, "rounds": rounds, **(settings or {})},
+        **(options or STILL),
+    )
     rig.run()
     return rig, [[NODES.index(node) for node in record.plan.f] for record in rig.rounds()]
 
@@ -44,16 +48,32 @@ def test_round_robin_and_best_channel_fill_the_band(tmp_path):
 
 
 def test_proportional_fair_serves_everyone_and_each_at_its_best(tmp_path):
-    rig, picked = picks(tmp_path, "proportional-fair", 40, {"radio.fading": "rayleigh", "radio.fading_block_s": 1e-4}, share="raw")
+    rig, picked = picks(
+        tmp_path,
+        "proportional-fair",
+        40,
+        {"radio.fading": "rayleigh", "radio.fading_block_s": 1e-4},
+        share="raw",
+    )
     turns = Counter(node for nodes in picked for node in nodes)
     assert len(turns) == 5 and min(turns.values()) >= 10
     lucky = np.mean([np.log(gain) for record in rig.rounds() for gain in record.channel.gain_bs.values()])
-    blind, _ = picks(tmp_path / "rr", "round-robin", 40, {"radio.fading": "rayleigh", "radio.fading_block_s": 1e-4}, share="raw")
-    assert lucky > 0.3 + np.mean([np.log(g) for record in blind.rounds() for g in record.channel.gain_bs.values()])
+    blind, _ = picks(
+        tmp_path / "rr",
+        "round-robin",
+        40,
+        {"radio.fading": "rayleigh", "radio.fading_block_s": 1e-4},
+        share="raw",
+    )
+    assert lucky > 0.3 + np.mean(
+        [np.log(g) for record in blind.rounds() for g in record.channel.gain_bs.values()]
+    )
 
 
 def test_quickest_gives_a_slow_node_few_turns_but_some(tmp_path):
-    _, picked = picks(tmp_path, "quickest", 40, {"devices.f_max_hz.link04": 1e7, "devices.p_max_w.link04": 1e-3})
+    _, picked = picks(
+        tmp_path, "quickest", 40, {"devices.f_max_hz.link04": 1e7, "devices.p_max_w.link04": 1e-3}
+    )
     turns = Counter(node for nodes in picked for node in nodes)
     assert 0 < turns[4] < min(turns[2], turns[3]) / 2
 
@@ -72,7 +92,13 @@ def test_a_pick_that_is_out_of_reach_is_replaced_and_named(tmp_path):
 
 def test_what_a_scheduler_fixes_is_kept_and_charged_and_the_optimizer_does_the_rest(tmp_path):
     def fixed(view):
-        return Choice(["link03", "link01"], f_hz=[1.5e9, np.nan], p_w=0.05, band_hz=[1.5e6, np.nan], relayed=[True, False])
+        return Choice(
+            ["link03", "link01"],
+            f_hz=[1.5e9, np.nan],
+            p_w=0.05,
+            band_hz=[1.5e6, np.nan],
+            relayed=[True, False],
+        )
 
     rig, _ = run_with(tmp_path, fixed, {"radio.total_bandwidth_hz": 2e6})
     record = rig.rounds()[1]
@@ -85,8 +111,15 @@ def test_what_a_scheduler_fixes_is_kept_and_charged_and_the_optimizer_does_the_r
         if order.round == 2:
             is_report = order.task_kind == "ReportChannel"
             band_hz, p_w = (1e6, 0.1) if is_report else (plan.band_hz[reply.node], 0.05)
-            gain = max(GAINS[reply.node], 1e-12) if is_report else {"link01": 3e-13, "link03": 1e-12}[reply.node]
-            uplink_j += (p_w / 0.35 + 0.1) * 8 * reply.size_bytes / (band_hz * np.log2(1 + gain * p_w / (4e-21 * band_hz)))
+            gain = (
+                max(GAINS[reply.node], 1e-12) if is_report else {"link01": 3e-13, "link03": 1e-12}[reply.node]
+            )
+            uplink_j += (
+                (p_w / 0.35 + 0.1)
+                * 8
+                * reply.size_bytes
+                / (band_hz * np.log2(1 + gain * p_w / (4e-21 * band_hz)))
+            )
     assert record.energy_parts_j["uplink"] == pytest.approx(uplink_j)
 
 

@@ -149,9 +149,8 @@ def test_real_drives_replay_as_recorded_and_can_be_planned():
     for row in pd.read_csv(file).dropna(subset="rsrp_dbm").iloc[::50].itertuples():
         csi = one(channel, row.t, file.name.removesuffix(".csv.gz"))
         assert (10 * np.log10(csi.gain_bs) + 15, csi.age_s) == pytest.approx((row.rsrp_dbm, 0))
-    links = Links.from_csi(
-        channel.read([f"car-{index}" for index in range(50)], 20, RADIO, 0), RADIO, 3e5, 1e6
-    )
+    reports = channel.read([f"car-{index}" for index in range(50)], 20, RADIO, 0)
+    links = Links.of([csi.gain_bs if csi else 0 for csi in reports], 0, 3e5, 1e6, RADIO).above(0.1)
     plan = DirectPlanner().plan(PlanRequest(links, 38, 400, 34))
     assert plan.served.sum() >= 45 and not plan.relayed.any() and not plan.late
 

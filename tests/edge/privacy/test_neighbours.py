@@ -121,7 +121,7 @@ def test_at_level_private_no_setting_tells_neighbours_apart_but_by_releases(
 
     def public(heard):
         return [
-            (kind, replace(reply, payload=b"", facts_json="", rows=0) if is_release else reply)
+            (kind, replace(reply, payload=b"", facts_json="", rows=0, flops=0) if is_release else reply)
             for kind, reply, is_release in heard
             if kind != "upload_rows" or not reply.absence  # whether the DP sample is empty is part of it
         ]
