@@ -34,7 +34,8 @@ def marks(column: str) -> tuple[float, ...]:
     return tuple(sorted({float(np.float32(mark)) for mark in found}, key=abs))
 
 
-def _surely_read_below(column: str) -> int:
+@lru_cache(4096)
+def surely_read_below(column: str) -> int:
     return int(0.99 * abs(marks(column)[0]))
 
 
@@ -45,7 +46,7 @@ def is_gap(number: float, column: str) -> bool:
 
 def positions(numbers: Any, column: str) -> Ints:
     """As `is_gap`, for an array. Most columns are cleared by their extremes alone."""
-    limit = _surely_read_below(column)
+    limit = surely_read_below(column)
     if not len(numbers) or -limit < float(np.fmin.reduce(numbers)) <= float(np.fmax.reduce(numbers)) < limit:
         return np.empty(0, np.int64)
     with np.errstate(over="ignore"):

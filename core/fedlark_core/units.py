@@ -23,6 +23,10 @@ UNITS: dict[str, tuple[str, float]] = {
 """By lower-case name: the quantity, and the unit's size."""
 
 
+SECONDS = {"d": 86_400.0, "h": 3600.0, "min": 60.0, "s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+"""In each unit that a setting may give a time in."""
+
+
 def factor(unit: str, wanted: str) -> float | None:
     """What a number in `unit` is multiplied by to be in `wanted`; None if there is no such factor."""
     (quantity, size), (wanted_quantity, wanted_size) = UNITS[unit], UNITS[wanted]

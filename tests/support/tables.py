@@ -5,6 +5,7 @@ import pandas as pd
 
 from fedlark_core.config.data import DataConfig
 from fedlark_edge.data.datasets import open_dataset
+from fedlark_edge.data.files import read_frame
 
 
 def frames_table(rows=40, seed=0):
@@ -33,6 +34,10 @@ def only_rows(source, **settings):
 def digests(source, **settings):
     dataset = opened(source, **settings)
     return {node: dataset.load(node)[0].digest() for node in dataset.nodes}
+
+
+def read_table(path):
+    return read_frame(path, DataConfig())
 
 
 def written(folder, text, name="radio.csv"):

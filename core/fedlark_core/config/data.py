@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
 from fedlark_core.config.section import Section
+from fedlark_core.units import SECONDS
 
 MAX_NODES = 100_000
 MAX_CLASSES = 1_000
@@ -41,6 +42,22 @@ def _as_text(value: object) -> object:
 _Text = Annotated[str, StringConstraints(max_length=200), BeforeValidator(_as_text)]
 Name = Annotated[_Text, AfterValidator(fold)]
 Value = Annotated[_Text, AfterValidator(category_name)]
+TimeUnit = Literal["d", "h", "min", "s", "ms", "us", "ns"]
+TimeFormat = Annotated[str, StringConstraints(max_length=200, pattern="%")]
+_DURATION = re.compile(rf"(\d{{1,15}}(?:\.\d{{1,9}})?) ?({'|'.join(SECONDS)})")
+
+
+def _duration_s(text: str) -> float:
+    found = _DURATION.fullmatch(text)
+    return float(found[1]) * SECONDS[found[2]] if found else 0.0
+
+
+def _count_or_duration(value: object) -> object:
+    if (type(value) is int and 0 < value <= MAX_ROWS) or (isinstance(value, str) and _duration_s(value)):
+        return value
+    if value is None:
+        return None
+    raise ValueError(f"give a count of rows, or a duration such as 7d, in {', '.join(SECONDS)}")
 
 
 class DataConfig(Section):
@@ -58,10 +75,18 @@ class DataConfig(Section):
     """Columns that are not features, unless `features` names them."""
     time: Name | None = None
     """The column that orders the rows: by default `t`, `timestamp` or the like. "" keeps their order."""
+    time_format: TimeFormat | None = None
+    """How the times are written, where that is open or unusual: `%d/%m/%y %H:%M`, as for strptime."""
+    time_unit: TimeUnit | None = None
+    """The unit of times that are bare numbers, for a duration in `recent`."""
     node: Name = "node"
     """The column that names each row's node, when one table holds them all."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, for a file that leaves it open (1,234)."""
+    join_files: bool = False
+    """Read the source as one growing log: a folder's files are its parts, and not a node each."""
+    recent: Annotated[int | str | None, BeforeValidator(_count_or_duration)] = None
+    """Use only each node's newest rows: a count, or a duration such as `7d`, back from its newest row."""
 
     classes: tuple[Value, ...] | None = Field(default=None, min_length=2, max_length=MAX_CLASSES)
     """The label's values, declared so that no privacy budget is spent on finding them."""
@@ -89,6 +114,11 @@ class DataConfig(Section):
     drift: float = Field(default=0.3, ge=0, le=10)
     """How far a simulated link's conditions move over its life: 1 is about 4 dB."""
 
+    @property
+    def recent_s(self) -> float | None:
+        """`recent`, if it is a duration."""
+        return _duration_s(self.recent) if isinstance(self.recent, str) else None
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.train_share + self.validation_share > 1 + 1e-9:
@@ -114,6 +144,9 @@ COLUMN_KEYS = (
     "features",
     "ignore",
     "time",
+    "time_format",
+    "join_files",
+    "recent",
     "node",
     "decimal",
     "categories",

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from fedlark_core.config.radio import RadioConfig
+from fedlark_core.config.trace import TraceReading
 from fedlark_core.errors import FedlarkError
 from fedlark_core.radio.csi import Csi
 from fedlark_edge.csi.live import LiveRadio, Measure
@@ -20,10 +21,11 @@ class ChannelSource(Protocol):
         """Each node's channel at the run's modelled time, or None where it is missing or stale."""
 
 
-def open_channel(spec: str | Path | Measure | None) -> ChannelSource:
+def open_channel(spec: str | Path | Measure | None, reading: TraceReading | None = None) -> ChannelSource:
     """The mobility model for None, a live radio for a function, and otherwise a file or folder to replay.
 
-    Text is only ever a path, so a setting can never make an agent import code.
+    Text is only ever a path, so a setting can never make an agent import code. `reading` is the
+    operator's, and never a remote run's.
     """
     if spec is None:
         return MobilityModel()
@@ -37,4 +39,5 @@ def open_channel(spec: str | Path | Measure | None) -> ChannelSource:
     from fedlark_edge.csi.sumo import FloatingCars
     from fedlark_edge.csi.trace import Trace
 
-    return FloatingCars(path) if ".xml" in map(str.lower, path.suffixes[-2:]) else Trace(path)
+    is_sumo = ".xml" in map(str.lower, path.suffixes[-2:])
+    return FloatingCars(path) if is_sumo else Trace(path, reading or TraceReading())

@@ -14,7 +14,7 @@ from fedlark_core.errors import FedlarkError
 from fedlark_core.radio.csi import Csi
 from fedlark_edge.csi.modelled import modelled_csi
 from fedlark_edge.csi.replay import Recording, duration_s
-from fedlark_edge.data.delimited import READ_ERRORS, open_bytes
+from fedlark_edge.data.files import READ_ERRORS, open_bytes
 
 # SUMO copies its options, as they were typed, into a comment; with --write-metadata, into elements.
 _GEO_OPTION = "fcd-output.geo"

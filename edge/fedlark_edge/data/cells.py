@@ -1,13 +1,10 @@
-"""What the cells of a table mean: numbers as people write them, and the words for a missing value.
-
-A tidy frame has folded column names, its source in `attrs["source"]`, and line numbers as its index.
-`attrs["units"]` has the unit of each numeric column that names one, and `attrs["partly_bare"]` the
-columns in which only some cells do.
-"""
+"""What the cells of a table mean: numbers as people write them, and the words for a missing value."""
 
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -18,12 +15,14 @@ from fedlark_core import gaps
 from fedlark_core.config.data import MAX_COLUMNS, fold
 from fedlark_core.errors import FedlarkError
 from fedlark_core.units import FRACTION, UNITS, factor
+from fedlark_edge.data.frame import Cells, Frame, cells_of, concatenated
 
 MISSING = (
     "",
     "na",
     "n/a",
     "nan",
+    "-nan",
     "null",
     "<na>",
     "-",
@@ -47,15 +46,16 @@ _NUMBER = {
     for mark, group in (".,", ",.")
 }
 _MAX_NUMBER_LENGTH = 64
-_MARK_VOTES = 15
+_MARK_VOTES = 5
 _PROBE_CELLS = 200
+_fold = lru_cache(4096)(fold)  # Names and categories come again on every node.
 
 
 def plain(cell: object) -> str:
     """A cell as comparable text."""
     if isinstance(cell, float | np.floating):
         return f"{cell:.15g}"
-    return fold(str(cell))
+    return _fold(str(cell))
 
 
 def _split_unit(text: str) -> tuple[str, str]:
@@ -63,13 +63,17 @@ def _split_unit(text: str) -> tuple[str, str]:
     return (match[1], FRACTION if match[2] == "%" else match[2]) if match else (text, "")
 
 
-def first_cells(series: "pd.Series[Any]") -> list[Any]:
+def first_cells(cells: Cells, count: int = _PROBE_CELLS) -> list[Any]:
     """The first cells that are not missing: enough to tell what a column holds."""
-    head = series.iloc[:_PROBE_CELLS].dropna()
-    head = head if len(head) else series.dropna().iloc[:_PROBE_CELLS]
-    return [cell for cell in head.tolist() if not isinstance(cell, str) or fold(cell) not in MISSING]
+    head = cells[:count]
+    if (absent := pd.isna(head)).any():
+        head = cells[~pd.isna(cells)][:count] if absent.all() else head[~absent]
+    found = head.tolist()
+    words = {text for text in {cell for cell in found if isinstance(cell, str)} if _fold(text) in MISSING}
+    return [cell for cell in found if not (isinstance(cell, str) and cell in words)] if words else found
 
 
+@lru_cache(4096)
 def marks_that_read(text: str) -> str:
     """The decimal marks under which plain text is a number: ".", ",", both or neither."""
     if len(text) > _MAX_NUMBER_LENGTH:
@@ -114,53 +118,18 @@ def number(cell: object, column: str) -> tuple[float, str]:
     return _number(text, ".", column), _split_unit(text)[1]
 
 
-def source_of(frame: pd.DataFrame) -> str:
-    return str(frame.attrs.get("source", "the table"))
-
-
-def units_of(frame: pd.DataFrame) -> dict[str, str]:
-    units: dict[str, str] = frame.attrs.get("units", {})
-    return units
-
-
-def require(frame: pd.DataFrame, column: str, role: str, setting: str = "") -> None:
-    if frame.columns.empty:
-        raise FedlarkError(f"{source_of(frame)} is empty")
-    if column not in frame.columns:
-        present = ", ".join(map(repr, frame.columns[:20])) + ", ..." * (len(frame.columns) > 20)
-        fix = f": set data.{setting}" if setting else ""
-        raise FedlarkError(f"{source_of(frame)} has no {role} column {column!r}, only {present}{fix}")
-
-
-def cell_error(frame: pd.DataFrame, column: str, wrong: Any, cause: str) -> FedlarkError:
-    """An error about the first cell of `column` for which the mask `wrong` holds."""
-    position = int(np.argmax(wrong))
-    line = frame.index[position]
-    table, line = line if isinstance(line, tuple) else (_lines_of(frame), line)
-    cell = str(frame[column].iloc[position])[:60]
-    return FedlarkError(f"{table} {line}: {cell!r} in column {column!r} {cause}")
-
-
-def _lines_of(frame: pd.DataFrame) -> str:
-    return f"{source_of(frame)}, {frame.index.name or 'row'}"
-
-
-def distinct(frame: pd.DataFrame, column: str) -> tuple[Any, list[Any]]:
+def distinct(frame: Frame, column: str) -> tuple[Any, list[Any]]:
     """Codes (-1 for an empty cell) into the column's distinct cells, and those cells."""
-    series = frame[column]
-    if isinstance(series.dtype, pd.CategoricalDtype):  # Unused categories have been removed.
-        return series.cat.codes.to_numpy(), series.cat.categories.tolist()
-    if (
-        series.dtype == np.int64
-        and np.bitwise_or.reduce(values := series.to_numpy()) == 1
-        and not values.all()
-    ):
-        return values.astype(np.int8), [0, 1]  # The usual label needs no hashing.
+    cells = frame[column]
+    if cells.dtype.kind in "iuf":  # The usual label needs no hashing.
+        ones = cells == 1
+        if 0 < np.count_nonzero(ones) == np.count_nonzero(cells) < len(cells):
+            return ones.view(np.int8), [0, 1]
     try:
-        codes, cells = pd.factorize(series)
+        codes, found = pd.factorize(cells)
     except (TypeError, NotImplementedError) as error:
-        raise FedlarkError(f"{source_of(frame)}: column {column!r} holds neither numbers nor text") from error
-    return codes, cells.tolist()
+        raise FedlarkError(f"{frame.source}: column {column!r} holds neither numbers nor text") from error
+    return codes, found.tolist()
 
 
 def recode(codes: Any, targets: Sequence[int]) -> Any:
@@ -170,29 +139,27 @@ def recode(codes: Any, targets: Sequence[int]) -> Any:
     return np.array([*targets, -1], dtype=np.min_scalar_type(-max(*targets, 0) - 1))[codes]
 
 
-def _in_one_unit(frame: pd.DataFrame, column: str, codes: Any, values: Any, units: list[str]) -> Any:
+def _in_one_unit(frame: Frame, column: str, codes: Any, values: Any, units: list[str]) -> Any:
     """`values`, by distinct cell, in the column's unit, which is noted. None if they cannot be."""
     named = np.array(units) != ""
     rows = Counter[str]()
     for unit, count in zip(units, np.bincount(codes + 1, minlength=len(units) + 1)[1:], strict=True):
         rows[unit] += count * bool(unit)
-    stated = units_of(frame).get(column)  # By a row of units.
+    stated = frame.units.get(column)  # By a row of units.
     wanted = stated or rows.most_common(1)[0][0]
     sizes = [factor(unit or wanted, wanted) for unit in units]
     has_bare = not stated and np.nan_to_num(gaps.readings(values, column)[~named]).any()
     if None in sizes or (has_bare and set(sizes) != {1}):
         return None
-    frame.attrs["units"] = {**units_of(frame), column: wanted}
+    frame.units = {**frame.units, column: wanted}
     if has_bare:
-        frame.attrs["partly_bare"] = {*frame.attrs.get("partly_bare", ()), column}
+        frame.partly_bare |= {column}
     return values * sizes
 
 
-def _parsed(frame: pd.DataFrame, column: str, mark: str | None, doubtful: str) -> Any:
+def _parsed(frame: Frame, column: str, mark: str | None, doubtful: str) -> Any:
     """The column as floats if every cell is a number or missing, and otherwise None."""
-    if not all(
-        text in MISSING or is_number(text) for text in map(plain, frame[column].iloc[:_PROBE_CELLS].dropna())
-    ):
+    if not all(is_number(plain(cell)) for cell in first_cells(frame[column], 5)):
         return None
     codes, cells = distinct(frame, column)
     texts = {cell: plain(cell) for cell in cells if not isinstance(cell, int | float)}
@@ -200,25 +167,31 @@ def _parsed(frame: pd.DataFrame, column: str, mark: str | None, doubtful: str) -
     if not all(map(marks_that_read, written)):
         return None
     mark = shown_mark(written) or mark
-    if mark is None and (open_ended := [cell for cell, text in texts.items() if set(doubtful) & set(text)]):
+    is_open = [mark is None and bool(set(doubtful) & set(texts.get(cell, ""))) for cell in cells]
+    if any(is_open):
         cause = 'can be read in two ways: set data.decimal to "." or ","'
-        raise cell_error(frame, column, frame[column].isin(open_ended), cause)
+        raise frame.error(column, np.array([*is_open, False])[codes], cause)
     values = np.array([_number(texts[c], mark or ".", column) if c in texts else float(c) for c in cells])
     units = [_split_unit(texts.get(cell, ""))[1] for cell in cells]
     if any(units):
-        values = _in_one_unit(frame, column, codes.astype(np.int64), values, units)
+        values = _in_one_unit(frame, column, codes, values, units)
     return None if values is None else np.append(values, np.nan)[codes]
 
 
-def units_row(frame: pd.DataFrame) -> dict[str, str]:
-    """The units by column, if the first row holds those and no data."""
-    if frame.shape[1] < 2 or len(frame) < 2 or all(dtype.kind != "O" for dtype in frame.dtypes):
-        return {}
-    top = {str(column): plain(cell) for column, cell in frame.iloc[0].dropna().items()}
-    units = {column: text.strip("[]()") for column, text in top.items()}
-    units = {column: unit for column, unit in units.items() if re.fullmatch(_UNIT, unit)}
-    below = (plain(cell) for column in units for cell in first_cells(frame[column].iloc[1:])[:1])
-    return units if any(map(is_number, below)) and not any(map(is_number, top.values())) else {}
+def text_columns(frame: Frame) -> list[str]:
+    return [column for column, cells in frame.columns.items() if cells.dtype.kind == "O"]
+
+
+def without_units_row(frame: Frame) -> Frame:
+    """Notes and drops the first row, if it holds units and no data."""
+    if len(frame.columns) < 2 or len(frame) < 2:
+        return frame
+    top = {column: plain(frame[column][0]).strip("[]()") for column in text_columns(frame)}
+    units = {column: unit for column, unit in top.items() if unit in UNITS and unit != FRACTION}
+    below = (plain(cell) for column in units for cell in first_cells(frame[column][1:])[:1])
+    if not any(map(is_number, below)) or any(is_number(plain(cells[0])) for cells in frame.columns.values()):
+        return frame
+    return replace(frame.take(slice(1, None)), units=units, dropped=frame.dropped + 1)
 
 
 def column_names(names: Iterable[object], source: str) -> list[str]:
@@ -234,103 +207,97 @@ def column_names(names: Iterable[object], source: str) -> list[str]:
     return folded
 
 
-def parse_numbers(
-    frame: pd.DataFrame, mark: str | None, text: Collection[str], doubtful: str = ","
-) -> pd.DataFrame:
+def parse_numbers(frame: Frame, mark: str | None, text: Collection[str], doubtful: str = ",") -> Frame:
     """Turns each column that holds only numbers into numbers, but for those named in `text`.
 
     Where neither `mark` nor the cells settle the decimal mark, a cell with a `doubtful` one is refused.
     """
-    for column, dtype in zip(map(str, frame.columns), frame.dtypes, strict=True):
-        if dtype.kind == "O" and column not in text:
-            values = _parsed(frame, column, mark, doubtful)
-            if values is not None:
-                frame[column] = values
+    for column in text_columns(frame):
+        if column not in text and (values := _parsed(frame, column, mark, doubtful)) is not None:
+            frame.columns[column] = values
     return frame
 
 
-def without_unused_categories(frame: pd.DataFrame) -> pd.DataFrame:
-    for column in frame.select_dtypes("category").columns:
-        frame[column] = frame[column].cat.remove_unused_categories()
-    return frame
+def tidy(table: pd.DataFrame, source: str, mark: str | None = None, text: Collection[str] = ()) -> Frame:
+    """A table from Python, Parquet, NPZ or JSON, read as its CSV file would be."""
+    if any(table.index.names) and table.index.name not in table.columns:
+        table = table.reset_index()
+    named = zip(column_names(table.columns, source), table.items(), strict=True)
+    columns = {name: cells_of(series) for name, (_, series) in named if name not in ("", "unnamed: 0")}
+    return parse_numbers(without_units_row(Frame(columns, source)), mark, text)
 
 
-def tidy(
-    frame: pd.DataFrame, source: str, mark: str | None = None, text: Collection[str] = ()
-) -> pd.DataFrame:
-    """A frame from Python, Parquet or NPZ in the form that `read_table` gives. The original is kept."""
-    noted = frame.attrs if "source" in frame.attrs else {}  # A frame that was tidied before keeps its units.
-    frame = frame.reset_index(drop=not any(frame.index.names) or frame.index.name in frame.columns)
-    frame.columns = pd.Index(column_names(frame.columns, source))
-    frame = frame.drop(columns=["", "unnamed: 0"], errors="ignore")
-    frame.index = pd.RangeIndex(1, len(frame) + 1, name="row")
-    frame.attrs = {"source": source, **{key: noted[key] for key in ("units", "partly_bare") if key in noted}}
-    if units := units_row(frame):
-        frame = frame.iloc[1:]
-        frame.attrs |= {"units": units, "dropped": 1}
-    return parse_numbers(without_unused_categories(frame), mark, text)
+def _joined_cells(frames: Sequence[Frame], column: str, unit: str | None) -> Cells:
+    def own(frame: Frame) -> Cells:
+        if column not in frame:
+            return np.full(len(frame), np.nan)
+        return numbers_in(frame, column, unit) if unit and column in frame.units else frame[column]
+
+    return concatenated([own(frame) for frame in frames])
 
 
-def pooled(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """Tidy frames as one, with each column in the unit that most use. A row keeps its file and line."""
-    votes = Counter(pair for frame in frames for pair in units_of(frame).items())
+def joined(frames: Sequence[Frame], source: str, text: Collection[str] = ()) -> Frame:
+    """Frames as one, with each column in the unit that most use. A row keeps its file and line."""
+    dropped = sum(frame.dropped for frame in frames)
+    frames = [frame for frame in frames if len(frame)] or frames[:1]
+    votes = Counter(pair for frame in frames for pair in frame.units.items())
     units = dict(pair for pair, _ in reversed(votes.most_common()))
-    converted = [
-        frame.assign(**{column: numbers_in(frame, column, units[column]) for column in units_of(frame)})
-        for frame in frames
-    ]
-    pool = pd.concat(converted, keys=range(len(frames)))
-    tables = np.array([_lines_of(frame) for frame in frames], object)[pool.index.get_level_values(0)]
-    pool.index = pd.MultiIndex.from_arrays([tables, pool.index.get_level_values(1)])
-    dropped = sum(frame.attrs.get("dropped", 0) for frame in frames)
-    pool.attrs = {"source": "the pooled tables", "units": units, "dropped": dropped}
-    return parse_numbers(pool, None, ())
+    names = dict.fromkeys(column for frame in frames for column in frame.columns)
+    columns = {column: _joined_cells(frames, column, units.get(column)) for column in names}
+    starts, places = np.cumsum([0, *map(len, frames)]), [frame.locator() for frame in frames]
+
+    def place(position: int) -> str:
+        part = int(np.searchsorted(starts, position, side="right")) - 1
+        return places[part](position - starts[part])
+
+    partly_bare = frozenset[str]().union(*(frame.partly_bare for frame in frames))
+    return parse_numbers(Frame(columns, source, place, units, partly_bare, dropped), None, text)
 
 
-def texts_of(frame: pd.DataFrame, column: str) -> tuple[Any, list[str]]:
+def texts_of(frame: Frame, column: str) -> tuple[Any, list[str]]:
     """As `distinct`, with the cells as plain text."""
     codes, cells = distinct(frame, column)
     return codes, [plain(cell) for cell in cells]
 
 
-def refuse_stray_text(frame: pd.DataFrame, column: str, fix: str = "correct the cell") -> None:
+def refuse_stray_text(frame: Frame, column: str, fix: str = "correct the cell") -> None:
     """Refuses a text column that is mostly numbers: that is a damaged cell, not a category."""
-    probe = [plain(cell) for cell in frame[column].dropna().iloc[:_PROBE_CELLS]]
-    probe = [text for text in probe if text not in MISSING and text != "none"]
-    if 2 * sum(map(is_number, probe)) > len(probe):
+    probe = Counter(map(plain, first_cells(frame[column])))
+    del probe["none"]
+    if 2 * sum(count for text, count in probe.items() if is_number(text)) > probe.total():
         raise not_numbers(frame, column, fix)
 
 
-def not_numbers(frame: pd.DataFrame, column: str, fix: str = "correct the cell") -> FedlarkError:
+def not_numbers(frame: Frame, column: str, fix: str = "correct the cell") -> FedlarkError:
     """Why a column that should hold numbers does not."""
     codes, texts = texts_of(frame, column)
     stray = np.array([text not in MISSING and not is_number(text) for text in texts] + [False])
     if stray.any():
-        return cell_error(frame, column, stray[codes], f"is not a number: {fix}")
+        return frame.error(column, stray[codes], f"is not a number: {fix}")
     units = np.array([_split_unit(text)[1] for text in texts] + [""])[codes]
-    first = units_of(frame).get(column) or units[np.argmax(units != "")]
+    first = frame.units.get(column) or units[np.argmax(units != "")]
     alien = np.isin(units, [unit for unit in set(units) - {""} if factor(unit, first) is None])
     if alien.any():
-        return cell_error(frame, column, alien, f"has another unit, which does not convert to {first}")
+        return frame.error(column, alien, f"has another unit, which does not convert to {first}")
     bare = np.array([text not in MISSING and bool(marks_that_read(text)) for text in texts] + [False])[codes]
-    return cell_error(
-        frame, column, bare & (units == ""), "has no unit, and the cells around it have several"
-    )
+    return frame.error(column, bare & (units == ""), "has no unit, and the cells around it have several")
 
 
-def numbers(frame: pd.DataFrame, column: str, dtype: type | None = np.float64) -> Any:
-    """A numeric column, with NaN for a missing cell; uncopied if `dtype` is None. Text is refused."""
-    series = frame[column]
-    if series.dtype.kind not in "biuf":
+def numbers(frame: Frame, column: str) -> Any:
+    """A numeric column as it is held, with NaN for a missing cell. Text is refused."""
+    if frame[column].dtype.kind not in "biuf":
         raise not_numbers(frame, column)
-    return np.asarray(series if isinstance(series.dtype, np.dtype) else series.astype(np.float64), dtype)
+    return frame[column]
 
 
-def numbers_in(frame: pd.DataFrame, column: str, unit: str) -> Any:
-    """A numeric column in `unit`, with NaN for no reading. One that names no unit is taken to be in it."""
-    own = units_of(frame).get(column, unit)
+def readings(frame: Frame, column: str) -> Any:
+    """A numeric column as floats, with NaN also for each mark for no reading."""
+    return gaps.readings(numbers(frame, column).astype(np.float64, copy=False), column)
+
+
+def numbers_in(frame: Frame, column: str, unit: str) -> Any:
+    """`readings` in `unit`. A column that names no unit is taken to be in it."""
+    own = frame.units.get(column, unit)
     if (size := factor(own, unit)) is None:
-        raise FedlarkError(
-            f"{source_of(frame)}: column {column!r} is in {own}, which does not convert to {unit}"
-        )
-    return gaps.readings(numbers(frame, column), column) * size
+        raise FedlarkError(f"{frame.source}: column {column!r} is in {own}, which does not convert to {unit}")
+    return readings(frame, column) * size

@@ -1,8 +1,10 @@
 """Opening a dataset of any kind: its nodes, and each one's training, validation and test rows."""
 
 import difflib
+from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -11,16 +13,32 @@ import numpy as np
 import pandas as pd
 
 from fedlark_core.arrays import Ints
-from fedlark_core.config.data import COLUMN_KEYS, DataConfig
-from fedlark_core.errors import FedlarkError
+from fedlark_core.config.data import COLUMN_KEYS, MAX_ROWS, DataConfig
+from fedlark_core.errors import FedlarkError, RefusedError
 from fedlark_core.node_ids import check_node_ids
 from fedlark_core.rows import Rows
 from fedlark_core.seeds import generator_for
-from fedlark_edge.data import cells, files, images, partition, sc2, srsran, tables, vehicles
-from fedlark_edge.data.simulator import simulate_link
+from fedlark_edge.data import (
+    cells,
+    files,
+    images,
+    partition,
+    raw_logs,
+    reports,
+    sc2,
+    srsran,
+    tables,
+    times,
+    vehicles,
+)
+from fedlark_edge.data.frame import Frame
+from fedlark_edge.data.simulator import link_columns
 
 BUILT_IN = ("simulated", "colosseum", "mnist")
 _GATHER_THREADS = 2
+_GATHERED_ROWS = 10_000
+"""A node's mean rows, from which threads gain more than they cost."""
+_PROBED_NODES = 8
 Source = Path | str | pd.DataFrame | Mapping[str, pd.DataFrame]
 
 
@@ -55,7 +73,7 @@ class Dataset:
     train_rows: Mapping[str, int] | None = None
     """By node, where the partition fixes them in place of the shares."""
     reach: int = 1
-    """The most rows that differ if one record of the user's file does."""
+    """The most rows that differ if one record of the user's file does; MAX_ROWS if that may be all."""
 
     @property
     def is_dealt(self) -> bool:
@@ -71,12 +89,14 @@ class Dataset:
         needs = {"classes_per_node": ("label-skew", "vehicles"), "dirichlet_alpha": ("dirichlet",)}
         if key in needs and self.config.partition not in needs[key]:
             return f'it is for data.partition = "{needs[key][0]}"'
-        if key in ("train_share", "validation_share") and self.train_rows:
+        if key in ("train_share", "validation_share", "recent") and self.train_rows:
             return "vehicles have the published numbers of training and test rows"
         if key in ("rows", "drift") and not self.simulated:
             return "it is for the simulator"
         if key == "nodes" and not (self.simulated or self.is_dealt):
             return "these data name their own nodes; data.partition deals them anew"
+        if key == "time_unit" and self.config.recent_s is None:
+            return "it is for a duration in data.recent; a channel trace has radio.trace_time_unit"
         if key in COLUMN_KEYS and self.kind == "images":
             return "images have no columns"
         return None
@@ -86,24 +106,28 @@ class Dataset:
 
         A `blind` split counts unlabelled rows and keeps empty columns, so that its shape betrays no cell.
         """
+        if blind and self.config.recent_s is not None:
+            raise RefusedError(
+                "one row's time can change all that a duration holds: at level 'private', give data.recent "
+                "as a count of rows"
+            )
         rows, unlabelled, remarks = self.load(node)
-        rows, gaps = (tables.with_empty_columns(rows), unlabelled) if blind else (rows, unlabelled[:0])
-        total = len(rows) + len(gaps)
-        shares = np.cumsum([self.config.train_share, self.config.validation_share])
-        ends = np.full(2, self.train_rows[node]) if self.train_rows else (shares * total + 1e-6).astype(int)
-        train_end, validation_end = ends - np.searchsorted(gaps, ends)
+        rows, gaps = (tables.with_empty_columns(rows), unlabelled.tolist()) if blind else (rows, [])
+        total, train_share = len(rows) + len(gaps), self.config.train_share
+        shares = train_share, train_share + self.config.validation_share
+        ends = [self.train_rows[node] if self.train_rows else int(share * total + 1e-6) for share in shares]
+        train_end, validation_end = (end - bisect_left(gaps, end) for end in ends)
         parts = rows[:train_end], rows[train_end:validation_end], rows[validation_end:]
-        sizes = int(ends[0]), int(ends[1] - ends[0]), total - int(ends[1])
-        return NodeRows(*parts, dropped=len(unlabelled) + remarks, sizes=sizes)
+        return NodeRows(*parts, len(unlabelled) + remarks, (ends[0], ends[1] - ends[0], total - ends[1]))
 
 
-def _check_error_value(frames: Callable[[str], pd.DataFrame], nodes: list[str], config: DataConfig) -> None:
+def _check_error_value(frames: Callable[[str], Frame], nodes: list[str], config: DataConfig) -> None:
     """A mistyped `error_value` would call every frame a success."""
     if config.error_value is None:
         return
     seen: set[str] = set()
     for frame in map(frames, nodes):
-        seen.update(() if frame.empty else tables.label_values(frame, config)[1])
+        seen.update(tables.label_values(frame, config)[1] if len(frame) else ())
         if tables.error_class(config) in seen:
             return
     if len(seen) > 1:
@@ -111,7 +135,7 @@ def _check_error_value(frames: Callable[[str], pd.DataFrame], nodes: list[str], 
         raise FedlarkError(f"data.error_value {config.error_value!r} never occurs: the label holds {values}")
 
 
-def _check_ignored(frames: Callable[[str], pd.DataFrame], nodes: list[str], config: DataConfig) -> None:
+def _check_ignored(frames: Callable[[str], Frame], nodes: list[str], config: DataConfig) -> None:
     """A mistyped name would leave in the column that it was meant to keep out."""
     unseen, columns = set(config.ignore) - set(DataConfig().ignore), set[str]()
     for node in nodes:
@@ -124,22 +148,27 @@ def _check_ignored(frames: Callable[[str], pd.DataFrame], nodes: list[str], conf
             raise FedlarkError(f"data.ignore names {name!r}, which no table has: did you mean {close!r}?")
 
 
-def _pool(rows: Rows, positions: Mapping[str, Ints], config: DataConfig) -> Dataset:
+def _pool(rows: Rows, positions: Mapping[str, Ints], frame: Frame, config: DataConfig) -> Dataset:
     """Gathers every node's rows now, so that the pooled copy can be freed."""
+    recent = times.recent(frame, config)
     with ThreadPoolExecutor(_GATHER_THREADS) as threads:
-        gathered = threads.map(lambda own: tables.own_rows(rows, own, config), positions.values())
+        each = threads.map if len(rows) >= _GATHERED_ROWS * len(positions) else map
+        gathered = each(lambda own: tables.own_rows(rows, recent(own), config), positions.values())
         by_node = dict(zip(positions, gathered, strict=True))
     unowned = len(rows) - sum(map(len, positions.values()))
     return Dataset(sorted(by_node), config, by_node.__getitem__, dropped=unowned)
 
 
-def _partitioned(rows: Rows, order: Ints | None, timed: bool, config: DataConfig, seed: int) -> Dataset:
+def _partitioned(rows: Rows, frame: Frame, config: DataConfig, seed: int) -> Dataset:
     if config.partition == "vehicles":
         return _on_vehicles(rows, config, seed)
-    if not timed:  # Pooled files are often sorted by class, which would split into unlike parts.
+    if frame.columns and times.time_column(frame, config):
+        order = times.time_order(frame, config)
+    else:  # Pooled files are often sorted by class, which would split into unlike parts.
         order = generator_for(seed, "shuffle").permutation(len(rows))
     groups = partition.group(partition.deal(rows.labels, config, seed), config.nodes, order)
-    return _pool(rows, dict(zip(partition.node_names("node", config.nodes), groups, strict=True)), config)
+    nodes = partition.node_names("node", config.nodes)
+    return _pool(rows, dict(zip(nodes, groups, strict=True)), frame, config)
 
 
 def _on_vehicles(rows: Rows, config: DataConfig, seed: int) -> Dataset:
@@ -159,56 +188,54 @@ def _on_vehicles(rows: Rows, config: DataConfig, seed: int) -> Dataset:
     )
 
 
-def _node_column(frame: pd.DataFrame, config: DataConfig) -> tuple[Ints, list[str]]:
+def _node_column(frame: Frame, config: DataConfig) -> tuple[Ints, list[str]]:
     """Each row's node, or -1, and the nodes' ids, which keep their case."""
     codes, distinct = cells.distinct(frame, config.node)
     ids = [cells.plain(cell) if isinstance(cell, float) else " ".join(str(cell).split()) for cell in distinct]
     nodes = {node: index for index, node in enumerate(sorted(set(ids) - {""}))}
-    check_node_ids((node, f"{node!r} in {cells.source_of(frame)}") for node in nodes)
+    check_node_ids((node, f"{node!r} in {frame.source}") for node in nodes)
     return cells.recode(codes, [nodes.get(node, -1) for node in ids]), list(nodes)
 
 
-def _positions_by_node(frame: pd.DataFrame, name: str, config: DataConfig) -> dict[str, Ints]:
+def _positions_by_node(frame: Frame, name: str, config: DataConfig) -> dict[str, Ints]:
     if config.node in frame.columns or config.node not in ("", DataConfig().node):
-        tables.require(frame, config.node, "node")
+        frame.require(config.node, "node")
         owners, nodes = _node_column(frame, config)
     else:
-        check_node_ids([(name, repr(cells.source_of(frame)))])
+        check_node_ids([(name, repr(frame.source))])
         owners, nodes = np.zeros(len(frame), dtype=np.int8), [name]
     if not nodes:
-        raise FedlarkError(f"{cells.source_of(frame)}: the node column {config.node!r} is empty")
-    return dict(
-        zip(nodes, partition.group(owners, len(nodes), tables.time_order(frame, config)), strict=True)
-    )
+        raise FedlarkError(f"{frame.source}: the node column {config.node!r} is empty")
+    return dict(zip(nodes, partition.group(owners, len(nodes), times.time_order(frame, config)), strict=True))
 
 
-def _one_table(frame: pd.DataFrame, name: str, config: DataConfig, seed: int) -> Dataset:
-    if frame.empty:
-        raise FedlarkError(f"{cells.source_of(frame)} has no rows")
+def _one_table(frame: Frame, name: str, config: DataConfig, seed: int) -> Dataset:
+    if not len(frame):
+        raise FedlarkError(f"{frame.source} has no rows")
+    if raw_logs.is_raw(frame, config):
+        return _logs(raw_logs.read_raw(lambda _: frame, [name], config), config, seed)
     _check_error_value(lambda _: frame, [name], config)
     _check_ignored(lambda _: frame, [name], config)
     if config.partition is not None:
-        rows, timed = tables.all_rows(frame, config), tables.time_column(frame, config) is not None
-        dataset = _partitioned(rows, tables.time_order(frame, config), timed, config, seed)
+        dataset = _partitioned(tables.all_rows(frame, config), frame, config, seed)
     else:
         with ThreadPoolExecutor(1) as helper:  # Converting and sorting take about as long as each other.
-            positions = helper.submit(_positions_by_node, frame.copy(deep=False), name, config)
-            dataset = _pool(tables.all_rows(frame, config), positions.result(), config)
-    return replace(dataset, dropped=dataset.dropped + frame.attrs.get("dropped", 0))
+            positions = helper.submit(_positions_by_node, frame, name, config)
+            dataset = _pool(tables.all_rows(frame, config), positions.result(), frame, config)
+    return replace(dataset, dropped=dataset.dropped + frame.dropped)
 
 
-def _table_a_node(
-    frames: Callable[[str], pd.DataFrame], nodes: list[str], config: DataConfig, seed: int
-) -> Dataset:
+def _table_a_node(frames: Callable[[str], Frame], nodes: list[str], config: DataConfig, seed: int) -> Dataset:
     if config.partition is not None:
-        return _one_table(cells.pooled([frames(node) for node in sorted(nodes)]), "pool", config, seed)
+        pool = cells.joined([frames(node) for node in sorted(nodes)], "the pooled tables")
+        return _one_table(pool, "pool", config, seed)
 
     def load(node: str) -> tables.Table:
         frame = frames(node)
-        if config.node in frame.columns and frame[config.node].nunique() > 1:
+        if config.node in frame and len(cells.distinct(frame, config.node)[1]) > 1:
             raise FedlarkError(
-                f"{cells.source_of(frame)} is one node, but its column {config.node!r} names several: "
-                'join the tables into one, or set data.node to ""'
+                f"{frame.source} is one node, but its column {config.node!r} names several: "
+                'set data.join_files to read all files as one table, or data.node to ""'
             )
         return tables.node_rows(frame, config)
 
@@ -217,15 +244,33 @@ def _table_a_node(
     return Dataset(sorted(nodes), config, load)
 
 
+def _logs(logs: raw_logs.Logs, config: DataConfig, seed: int) -> Dataset:
+    dataset = _table_a_node(logs.frames.__getitem__, list(logs.frames), config, seed)
+    return replace(dataset, notes=logs.notes, reach=logs.reach)
+
+
+def _users_tables(
+    frames: Callable[[str], Frame],
+    heads: Callable[[str], Frame],
+    nodes: list[str],
+    config: DataConfig,
+    seed: int,
+) -> Dataset:
+    """`heads` gives a table's first rows, which tell raw logs from other tables before any is read whole."""
+    is_raw = False
+    for node in nodes[:_PROBED_NODES]:
+        with suppress(FedlarkError):  # A node that cannot be read says so when it is.
+            is_raw = is_raw or raw_logs.is_raw(heads(node), config)
+    if is_raw:
+        return _logs(raw_logs.read_raw(frames, nodes, config), config, seed)
+    return _table_a_node(frames, nodes, config, seed)
+
+
 def _images(path: Path | None, config: DataConfig, seed: int) -> Dataset:
     rows = images.load_images(path)
-    dataset = _partitioned(rows, None, False, config.model_copy(update={"classes": rows.classes}), seed)
+    config = config.model_copy(update={"classes": rows.classes})
+    dataset = _partitioned(rows, Frame({}, "the images"), config, seed)
     return replace(dataset, kind="images", credit=None if path else images.MNIST_CREDIT)
-
-
-def _logs(root: Path, log_files: list[Path], config: DataConfig, seed: int) -> Dataset:
-    logs = srsran.read_logs(root, log_files)
-    return replace(open_dataset(logs.frames, config, seed), notes=logs.notes, reach=srsran.ROWS_PER_REPORT)
 
 
 def _sc2(path: Path, config: DataConfig, seed: int) -> Dataset:
@@ -236,17 +281,39 @@ def _sc2(path: Path, config: DataConfig, seed: int) -> Dataset:
 
 def _built_in(name: str, config: DataConfig, seed: int) -> Dataset:
     if name == "simulated":
-        nodes = partition.node_names("link", config.nodes)
-        dataset = _table_a_node(lambda node: simulate_link(node, config, seed), nodes, config, seed)
+
+        def link(node: str) -> Frame:
+            return Frame(link_columns(node, config, seed), units={"t": "ms"})
+
+        dataset = _table_a_node(link, partition.node_names("link", config.nodes), config, seed)
         return replace(dataset, simulated=True)
     if name == "colosseum":
         from fedlark_edge.data import colosseum  # pooch is slow to import.
 
         # The public table of derived rows is the dataset here, so an epsilon is for one of those.
-        return replace(_logs(*colosseum.fetch_logs(), config, seed), credit=colosseum.CREDIT, reach=1)
+        logs = replace(raw_logs.read_scope(*colosseum.fetch_logs(), config, reports.running_mean), reach=1)
+        return replace(_logs(logs, config, seed), credit=colosseum.CREDIT)
     if name == "mnist":
         return _images(None, config, seed)
     raise FedlarkError(f"there is no built-in dataset {name!r}: choose from {', '.join(BUILT_IN)}")
+
+
+def _in_folder(folder: Path, config: DataConfig, seed: int) -> Dataset:
+    paths, notes = files.node_paths(folder)
+    if not paths:
+        raise FedlarkError(f"{folder} holds no table: expected {files.FORMATS} files, one a node")
+    if len(paths) == 1:
+        [(name, path)] = paths.items()
+        dataset = _one_table(files.read_frame(path, config), name, config, seed)
+    else:
+        dataset = _users_tables(
+            lambda node: files.read_frame(paths[node], config),
+            lambda node: files.first_rows(paths[node], config),
+            list(paths),
+            config,
+            seed,
+        )
+    return replace(dataset, notes=(*notes, *dataset.notes))
 
 
 def _at_path(path: Path, config: DataConfig, seed: int) -> Dataset:
@@ -256,35 +323,39 @@ def _at_path(path: Path, config: DataConfig, seed: int) -> Dataset:
         return _images(path, config, seed)
     if path.suffix.lower() in sc2.SUFFIXES and not path.is_dir():
         return _sc2(path, config, seed)
-    if log_files := srsran.log_files(path):
-        return _logs(path, log_files, config, seed)
-    by_node = files.table_files(path) if path.is_dir() else {files.node_id(path): path}
-    if not by_node:
-        raise FedlarkError(f"{path} holds no table: expected CSV, TSV, Parquet or NPZ files, one a node")
-    if len(by_node) == 1:
-        [(name, file)] = by_node.items()
-        return _one_table(files.read_frame(file, config), name, config, seed)
-    return _table_a_node(lambda node: files.read_frame(by_node[node], config), list(by_node), config, seed)
+    if scope_files := raw_logs.scope_files(path):
+        return _logs(raw_logs.read_scope(path, scope_files, config), config, seed)
+    if path.is_dir() and not config.join_files:
+        return _in_folder(path, config, seed)
+    return _one_table(files.read_frame(path, config), files.node_id(path), config, seed)
 
 
-def open_dataset(source: Source, config: DataConfig, seed: int) -> Dataset:
-    """Text is only ever a built-in name, since it may come from the network. A user's path is a `Path`."""
-    if isinstance(source, str):
-        return replace(_built_in(source, config, seed), is_public=True)
-    if isinstance(source, Path):
-        return _at_path(source, config, seed)
-
-    def tidy(frame: object, name: str) -> pd.DataFrame:
-        if not isinstance(frame, pd.DataFrame):
-            raise FedlarkError(f"{name} is a {type(frame).__name__}, not a path, a name or a DataFrame")
-        return cells.tidy(frame, name, config.decimal, {config.node, *config.categories})
+def _in_memory(source: object, config: DataConfig, seed: int) -> Dataset:
+    def tidy(table: object, name: str) -> Frame:
+        if not isinstance(table, pd.DataFrame):
+            raise FedlarkError(f"{name} is a {type(table).__name__}, not a path, a name or a DataFrame")
+        return srsran.with_clock(cells.tidy(table, name, config.decimal, files.text_columns(config)))
 
     if not isinstance(source, Mapping):
         return _one_table(tidy(source, "the data"), "node", config, seed)
     if not source:
         raise FedlarkError("the data has no nodes")
     check_node_ids((str(key), f"the key {key!r}") for key in source)
-    frames = {str(key): frame for key, frame in source.items()}
-    return _table_a_node(
-        lambda node: tidy(frames[node], f"the table of {node!r}"), list(frames), config, seed
-    )
+    by_node = {str(key): table for key, table in source.items()}
+
+    def frame(node: str) -> Frame:
+        return tidy(by_node[node], f"the table of {node!r}")
+
+    return _users_tables(frame, frame, list(by_node), config, seed)
+
+
+def open_dataset(source: Source, config: DataConfig, seed: int) -> Dataset:
+    """Text is only ever a built-in name, since it may come from the network. A user's path is a `Path`."""
+    if isinstance(source, str):
+        dataset = replace(_built_in(source, config, seed), is_public=True)
+    else:
+        dataset = (
+            _at_path(source, config, seed) if isinstance(source, Path) else _in_memory(source, config, seed)
+        )
+    # A duration is counted back from the newest row, whose time alone can move it past all the others.
+    return dataset if config.recent_s is None else replace(dataset, reach=MAX_ROWS)

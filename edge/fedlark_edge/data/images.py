@@ -12,8 +12,7 @@ import pandas as pd
 from fedlark_core.config.data import MAX_COLUMNS
 from fedlark_core.errors import FedlarkError
 from fedlark_core.rows import Rows
-from fedlark_edge.data.delimited import COMPRESSIONS, READ_ERRORS, open_bytes
-from fedlark_edge.data.files import visible_files
+from fedlark_edge.data.files import COMPRESSIONS, READ_ERRORS, listing, open_bytes
 
 MNIST_CREDIT = "MNIST: LeCun, Bottou, Bengio and Haffner, Proc. IEEE 1998 (CC BY-SA 3.0)"
 MAX_PIXELS = 1_000_000_000
@@ -25,7 +24,7 @@ _UNSIGNED_BYTES = b"\0\0\x08"
 def image_files(path: Path) -> list[Path]:
     """The IDX image files at a path. Of a file and its compressed twin, only the first."""
     found: dict[str, Path] = {}
-    for file in visible_files(path) if path.is_dir() else [path]:
+    for file in listing(path)[0] if path.is_dir() else [path]:
         if match := _IMAGES_NAME.fullmatch(file.name):
             found.setdefault(match[1], file)
     return list(found.values())
@@ -51,9 +50,7 @@ def _read_idx(path: Path, dimensions: int) -> Any:
 def _read_pair(images_path: Path) -> tuple[Any, Any]:
     name = re.sub(r"(?i)images([-.]idx)3([-.]ubyte)(\.gz)?$", r"labels\g<1>1\2", images_path.name)
     wanted = [(name + suffix).lower() for suffix in ("", *COMPRESSIONS)]
-    labels_path = next(
-        (file for file in visible_files(images_path.parent) if file.name.lower() in wanted), None
-    )
+    labels_path = next((file for file in listing(images_path.parent)[0] if file.name.lower() in wanted), None)
     if labels_path is None:
         raise FedlarkError(f"{images_path} has no labels: {name} must lie beside it")
     pixels, labels = _read_idx(images_path, 3), _read_idx(labels_path, 1).ravel()

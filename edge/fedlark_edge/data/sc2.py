@@ -16,10 +16,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-import pandas as pd
-
 from fedlark_core.config.data import MAX_NODES
 from fedlark_core.errors import FedlarkError
+from fedlark_edge.data.frame import Frame
 from fedlark_edge.data.partition import node_names
 
 SUFFIXES = (".pickle", ".pkl")
@@ -115,7 +114,7 @@ class Sc2File:
     def _refusal(self, cause: str) -> FedlarkError:
         return FedlarkError(f"cannot read {self._path} as an SC2 pickle: {' '.join(cause.split())[:200]}")
 
-    def frame(self, node: str) -> pd.DataFrame:
+    def frame(self, node: str) -> Frame:
         """The node's table, whose `error` is the opposite of the file's label."""
         try:
             with self._path.open("rb") as stream:
@@ -124,8 +123,5 @@ class Sc2File:
             raise self._refusal(f"the tensors of {node} are damaged, or hold more than numbers") from error
         if not ((success == 0) | (success == 1)).all():
             raise self._refusal(f"the labels of {node} are not all 0 or 1")
-        frame = pd.DataFrame(x, columns=list(COLUMNS), copy=False).assign(
-            error=1 - success.ravel().astype(int)
-        )
-        frame.attrs["source"] = str(self._path)
-        return frame
+        columns = dict(zip(COLUMNS, x.T, strict=True))
+        return Frame({**columns, "error": 1 - success.ravel().astype(int)}, str(self._path))

@@ -4,6 +4,9 @@ Every feature is known before the frame is sent. What a link hides (its receiver
 how it drifts) differs by node, so that nodes gain both from each other and from a model of their own.
 """
 
+from functools import lru_cache
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -21,13 +24,20 @@ _WATERFALL_DB = 0.8
 _DRIFT_DB = 4.0
 _FRAME_MS = 10
 _RECENT_FRAMES = 8
+_EARLIER_FRAMES = np.append(0, np.ones(_RECENT_FRAMES))
+_BANDWIDTHS_MHZ = np.array([5, 10, 20])
+
+
+@lru_cache(16)
+def _reversed_kernel(memory_frames: float) -> Floats:
+    kernel = np.exp(np.arange(0, -int(5 * memory_frames) - 1, -1) / memory_frames)
+    return np.asarray(kernel[::-1] / np.sqrt(kernel.dot(kernel)))
 
 
 def _correlated(generator: np.random.Generator, count: int, memory_frames: float) -> Floats:
     """A Gauss-Markov process of unit variance."""
-    kernel = np.exp(-np.arange(int(5 * memory_frames) + 1) / memory_frames)
-    noise = generator.standard_normal(count + len(kernel) - 1)
-    return np.asarray(np.convolve(noise, kernel / np.linalg.norm(kernel), mode="valid"), dtype=np.float64)
+    kernel = _reversed_kernel(memory_frames)
+    return np.asarray(np.correlate(generator.standard_normal(count + len(kernel) - 1), kernel))
 
 
 def _rician_db(generator: np.random.Generator, count: int) -> Floats:
@@ -43,12 +53,12 @@ def _noise_rise_db(generator: np.random.Generator, count: int) -> Floats:
     return np.asarray(10 * np.log10(1 + busy * 10 ** (strength_db / 10)))
 
 
-def simulate_link(node: str, config: DataConfig, seed: int) -> pd.DataFrame:
+def link_columns(node: str, config: DataConfig, seed: int) -> dict[str, Any]:
     """One node's frames, from the seed and the node's id alone."""
     generator = generator_for(seed, "link", node)
     count = round(config.rows * generator.uniform(0.4, 1.6))
-    bandwidth_mhz = np.repeat(generator.choice([5, 10, 20], size=count // 50 + 1), 50)[:count]
-    payload_bytes = np.round(2 ** generator.uniform(6, 11, count))
+    bandwidth_mhz = _BANDWIDTHS_MHZ[generator.integers(3, size=count // 50 + 1)].repeat(50)[:count]
+    payload_bytes = np.rint(2 ** generator.uniform(6, 11, count))
     drift_db = config.drift * _DRIFT_DB * generator.standard_normal((2, 1)) * np.linspace(0, 1, count)
 
     # One more value than frames: a frame is planned on the measurement taken one frame earlier.
@@ -61,22 +71,24 @@ def simulate_link(node: str, config: DataConfig, seed: int) -> pd.DataFrame:
 
     # Link adaptation is blind to interference, keeps a margin of its own, and probes around it.
     aim_db = snr_db - generator.uniform(-0.5, 7) + generator.normal(0, 3, count)
-    mcs = np.maximum(np.searchsorted(THRESHOLDS_DB, aim_db) - 1, 0)
+    mcs = np.maximum(THRESHOLDS_DB.searchsorted(aim_db) - 1, 0)
     receiver_loss_db = generator.normal(1.5, 1.5) + drift_db[1] + generator.uniform(0, 0.25) * mcs
     margin_db = channel_db[1:] + offset_db - rise_db[1:] - receiver_loss_db - THRESHOLDS_DB[mcs]
     block_survives = 0.5 * (1 + np.tanh(margin_db / (2 * _WATERFALL_DB)))
     error = generator.random(count) > block_survives ** (payload_bytes / 512)
 
-    recent = np.convolve(error, np.r_[0, np.ones(_RECENT_FRAMES)])[:count] / _RECENT_FRAMES
-    return pd.DataFrame(
-        {
-            "t": np.arange(count) * _FRAME_MS,
-            "snr_db": snr_db.round(2),
-            "mcs": mcs,
-            "bandwidth_mhz": bandwidth_mhz,
-            "interference_db": interference_db.round(2),
-            "payload_bytes": payload_bytes,
-            "recent_error_rate": recent,
-            "error": error.astype(np.int64),
-        }
-    )
+    recent = np.convolve(error, _EARLIER_FRAMES)[:count] / _RECENT_FRAMES
+    return {
+        "t": np.arange(count) * _FRAME_MS,
+        "snr_db": snr_db.round(2),
+        "mcs": mcs,
+        "bandwidth_mhz": bandwidth_mhz,
+        "interference_db": interference_db.round(2),
+        "payload_bytes": payload_bytes,
+        "recent_error_rate": recent,
+        "error": error.astype(np.int64),
+    }
+
+
+def simulate_link(node: str, config: DataConfig, seed: int) -> pd.DataFrame:
+    return pd.DataFrame(link_columns(node, config, seed))

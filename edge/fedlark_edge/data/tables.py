@@ -1,24 +1,22 @@
-"""From a tidy frame to rows: which column is the label, which are features, and in what order rows come."""
+"""From a frame to rows: which column is the label, which are features, and in what order rows come."""
 
 import difflib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from fedlark_core import gaps
 from fedlark_core.arrays import Float32s, Ints
 from fedlark_core.config.data import MAX_CATEGORIES, MAX_CLASSES, DataConfig, category_name
 from fedlark_core.errors import FedlarkError
 from fedlark_core.rows import BINARY_CLASSES, Rows
-from fedlark_edge.data import cells
-from fedlark_edge.data.cells import require as require
-from fedlark_edge.data.times import time_column as time_column
-from fedlark_edge.data.times import time_columns
-from fedlark_edge.data.times import time_order as time_order
+from fedlark_edge.data import cells, times
+from fedlark_edge.data.files import natural_key
+from fedlark_edge.data.frame import Frame
 
 _BLOCK_ROWS = 8192  # Columns become rows a block at a time, within the CPU's cache.
 _TRUTH = {"yes": "1", "no": "0"}
@@ -28,6 +26,7 @@ _LEAST_FREE_TEXTS = 20
 _QUANTITY = re.compile(r"[+-]?\d+([.,]\d+)? ?[^\d\s]{1,8}")
 
 _EMPTY = "is empty"
+_category_name = lru_cache(4096)(category_name)
 
 
 @dataclass(frozen=True)
@@ -49,19 +48,10 @@ class Table(NamedTuple):
     """Lines that were not data, such as a row of totals."""
 
 
-def natural_key(name: str) -> list[Any]:
-    """Sorts 2 before 10."""
-    return [
-        (len(part), part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))
-    ]
-
-
-def coded(
-    frame: pd.DataFrame, column: str, rename: Callable[[str], str] = str
-) -> tuple[Ints, tuple[str, ...]]:
+def coded(frame: Frame, column: str, rename: Callable[[str], str] = str) -> tuple[Ints, tuple[str, ...]]:
     """Codes (-1 for a missing cell) into the column's sorted distinct texts."""
     codes, texts = cells.texts_of(frame, column)
-    texts = [text if text in cells.MISSING else rename(category_name(text)) for text in texts]
+    texts = [text if text in cells.MISSING else rename(_category_name(text)) for text in texts]
     texts = ["" if text in gaps.TEXTS else text for text in texts]
     names = tuple(sorted(set(texts).difference(cells.MISSING), key=natural_key))
     position = {name: index for index, name in enumerate(names)}
@@ -72,9 +62,9 @@ def _class_name(text: str) -> str:
     return _TRUTH.get(text, text)
 
 
-def label_values(frame: pd.DataFrame, config: DataConfig) -> tuple[Ints, tuple[str, ...]]:
+def label_values(frame: Frame, config: DataConfig) -> tuple[Ints, tuple[str, ...]]:
     """The label column as written, before `error_value` applies."""
-    require(frame, config.label, "label", "label")
+    frame.require(config.label, "label", "data.label")
     if config.classes is not None:
         return coded(frame, config.label)
     if frame[config.label].dtype.kind == "O":
@@ -90,7 +80,7 @@ def _letters(text: str) -> str:
     return re.sub(r"[\s_-]", "", text)
 
 
-def _refuse_stray_classes(frame: pd.DataFrame, column: str, codes: Ints, names: tuple[str, ...]) -> None:
+def _refuse_stray_classes(frame: Frame, column: str, codes: Ints, names: tuple[str, ...]) -> None:
     """A cell or two beside 0 and 1, or a lone misspelling of one of two words, would make a third class."""
     counts = np.bincount(codes[codes >= 0], minlength=len(names))
     usual = [name for name, count in zip(names, counts, strict=True) if count > _MOST_STRAY_ROWS]
@@ -107,10 +97,10 @@ def _refuse_stray_classes(frame: pd.DataFrame, column: str, codes: Ints, names: 
             f"is a stray among {usual[0]!r} and {usual[1]!r}: correct the cell, or if it is a real class, "
             "list them all in data.classes"
         )
-        raise cells.cell_error(frame, column, np.isin(codes, strays), cause)
+        raise frame.error(column, np.isin(codes, strays), cause)
 
 
-def _labels(frame: pd.DataFrame, config: DataConfig) -> tuple[Ints, tuple[str, ...]]:
+def _labels(frame: Frame, config: DataConfig) -> tuple[Ints, tuple[str, ...]]:
     codes, names = label_values(frame, config)
     if config.error_value is not None:
         classes: tuple[str, ...] = BINARY_CLASSES
@@ -119,22 +109,22 @@ def _labels(frame: pd.DataFrame, config: DataConfig) -> tuple[Ints, tuple[str, .
         for index, name in enumerate(names):
             if name != error and re.search("[a-z]", name) and _letters(name) == _letters(error):
                 cause = f"is another spelling of data.error_value {error!r}, and would count as a success"
-                raise cells.cell_error(frame, config.label, codes == index, cause)
+                raise frame.error(config.label, codes == index, cause)
     elif config.classes is not None:
         classes = config.classes
         position = {_class_name(name): index for index, name in enumerate(classes)}
         mapping = [position.get(_class_name(name), -1) for name in names]
         if -1 in mapping:
-            raise cells.cell_error(frame, config.label, codes == mapping.index(-1), "is not in data.classes")
+            raise frame.error(config.label, codes == mapping.index(-1), "is not in data.classes")
     else:
         if frame[config.label].dtype.kind == "f":
             odd = [index for index, name in enumerate(names) if not float(name).is_integer()]
             if odd:
                 cause = "is no class: a label holds whole numbers or text"
-                raise cells.cell_error(frame, config.label, np.isin(codes, odd), cause)
+                raise frame.error(config.label, np.isin(codes, odd), cause)
         if len(names) > MAX_CLASSES:
             count = f"{len(names):,} classes, above the limit of {MAX_CLASSES:,}"
-            raise FedlarkError(f"{cells.source_of(frame)}: the label {config.label!r} has {count}")
+            raise FedlarkError(f"{frame.source}: the label {config.label!r} has {count}")
         classes = BINARY_CLASSES if set(names) <= set(BINARY_CLASSES) else names
         if classes != BINARY_CLASSES:
             _refuse_stray_classes(frame, config.label, codes, names)
@@ -142,7 +132,7 @@ def _labels(frame: pd.DataFrame, config: DataConfig) -> tuple[Ints, tuple[str, .
     return cells.recode(codes, mapping), classes
 
 
-def _is_free_text(frame: pd.DataFrame, column: str) -> bool:
+def _is_free_text(frame: Frame, column: str) -> bool:
     """Notes or ids: text that seldom repeats, and so says nothing about another row."""
     if _NOTES_NAME.fullmatch(column):
         return True
@@ -156,26 +146,26 @@ def _is_free_text(frame: pd.DataFrame, column: str) -> bool:
     return len(texts) >= max(_LEAST_FREE_TEXTS, share * np.count_nonzero(codes >= 0))
 
 
-def _features(frame: pd.DataFrame, config: DataConfig, time: str | None) -> tuple[list[str], dict[str, str]]:
+def _features(frame: Frame, config: DataConfig, time: str | None) -> tuple[list[str], dict[str, str]]:
     """The features, by default sorted so that a file's column order changes nothing, and those left out."""
     for column in config.features or ():
-        require(frame, column, "feature")
+        frame.require(column, "feature")
     if config.features:
         return list(config.features), {}
     names = sorted(set(frame.columns) - {config.label, config.node, time, *config.ignore}, key=natural_key)
-    left_out = dict.fromkeys(time_columns(frame, names, config), "holds times")
+    left_out = dict.fromkeys(times.time_columns(frame, names, config), "holds times")
     for column in set(_text_columns(frame, names)) - {*left_out, *config.categories}:
         if _is_free_text(frame, column):
             left_out[column] = "holds free text or ids"
     names = [name for name in names if name not in left_out]
     if not names:
         why = "".join(f"; {column!r} {cause}" for column, cause in sorted(left_out.items())[:3])
-        raise FedlarkError(f"{cells.source_of(frame)} has no feature column beside the label{why}")
+        raise FedlarkError(f"{frame.source} has no feature column beside the label{why}")
     return names, left_out
 
 
 def feature_values(
-    frame: pd.DataFrame, columns: Sequence[str], text: Sequence[str]
+    frame: Frame, columns: Sequence[str], text: Sequence[str]
 ) -> tuple[Float32s, dict[str, tuple[str, ...]]]:
     """The cells of `columns` as `Rows` holds them. Those in `text` are categories, and the others numbers."""
     sources, categories = [], {}
@@ -184,27 +174,27 @@ def feature_values(
             codes, categories[column] = coded(frame, column)
             sources.append(np.where(codes < 0, np.float32("nan"), codes.astype(np.float32)))
         else:
-            sources.append(cells.numbers(frame, column, dtype=None))
+            sources.append(cells.numbers(frame, column))
     values = np.empty((len(frame), len(columns)), dtype=np.float32)
-    for start in range(0, len(frame), _BLOCK_ROWS):
-        block = values[start : start + _BLOCK_ROWS]
+    largest = np.zeros(len(columns), np.float32)
+    for start in range(0, len(frame) * bool(columns), _BLOCK_ROWS):
         with np.errstate(over="ignore"):
-            for target, source in zip(block.T, sources, strict=True):
-                target[:] = source[start : start + _BLOCK_ROWS]
-    for target, source, column in zip(values.T, sources, columns, strict=True):
-        if column not in categories:
-            target[gaps.positions(source, column)] = np.nan
+            block = np.array([source[start : start + _BLOCK_ROWS] for source in sources], np.float32)
+        values[start : start + _BLOCK_ROWS] = block.T
+        largest = np.fmax(largest, np.fmax.reduce(np.abs(block, out=block), axis=1))
+    for at, (column, size) in enumerate(zip(columns, largest.tolist(), strict=True)):
+        if size >= gaps.surely_read_below(column) and column not in categories:
+            values[gaps.positions(sources[at], column), at] = np.nan
     return values, categories
 
 
-def _text_columns(frame: pd.DataFrame, columns: Sequence[str]) -> list[str]:
-    kinds = {str(column): dtype.kind for column, dtype in frame.dtypes.items()}
-    return [column for column in columns if kinds[column] not in "biuf"]
+def _text_columns(frame: Frame, columns: Sequence[str]) -> list[str]:
+    return [column for column in columns if frame[column].dtype.kind not in "biuf"]
 
 
-def _check_categories(frame: pd.DataFrame, column: str, config: DataConfig) -> None:
+def _check_categories(frame: Frame, column: str, config: DataConfig) -> None:
     cells.refuse_stray_text(frame, column, "correct the cell, or list the column in data.categories")
-    if frame[column].dtype.kind != "O" or time_columns(frame, [column], config):
+    if frame[column].dtype.kind != "O" or times.time_columns(frame, [column], config):
         cause = "holds times or is neither real numbers nor text, so it is no feature: leave it out"
     elif len(cells.distinct(frame, column)[1]) > MAX_CATEGORIES:
         cause = (
@@ -212,23 +202,23 @@ def _check_categories(frame: pd.DataFrame, column: str, config: DataConfig) -> N
         )
     else:
         return
-    raise FedlarkError(f"{cells.source_of(frame)}: column {column!r} {cause}")
+    raise FedlarkError(f"{frame.source}: column {column!r} {cause}")
 
 
 def _empty_columns(values: Float32s, columns: Sequence[str], config: DataConfig) -> list[str]:
     """Those that no setting asks for; none if nothing else is there."""
     asked = {*(config.features or ()), *config.categories, *config.bounds}
-    suspects = np.flatnonzero(np.isnan(values[:1]).all(axis=0)).tolist()
+    suspects = [at for first in values[:1].tolist() for at, cell in enumerate(first) if cell != cell]
     empty = [columns[at] for at in suspects if columns[at] not in asked and np.isnan(values[:, at]).all()]
-    return empty if len(empty) < len(columns) and len(values) else []
+    return empty if len(empty) < len(columns) else []
 
 
-def all_rows(frame: pd.DataFrame, config: DataConfig) -> Rows:
+def all_rows(frame: Frame, config: DataConfig) -> Rows:
     """Every row in the frame's order, with narrow labels that are -1 where missing."""
-    if frame.columns.empty:
+    if not frame.columns:
         return Rows(np.empty((0, 0), np.float32), (), np.empty(0, np.int64), BINARY_CLASSES)
     labels, classes = _labels(frame, config)
-    time = time_column(frame, config)
+    time = times.time_column(frame, config)
     columns, left_out = _features(frame, config, time)
     text = [column for column in _text_columns(frame, columns) if column not in config.categories]
     for column in text:
@@ -240,7 +230,7 @@ def all_rows(frame: pd.DataFrame, config: DataConfig) -> Rows:
         columns = [column for column in columns if column not in empty]
         categories = {column: names for column, names in categories.items() if column not in empty}
     numeric = set(columns) - set(categories)
-    units = {column: unit for column, unit in cells.units_of(frame).items() if column in numeric}
+    units = {column: unit for column, unit in frame.units.items() if column in numeric}
     return TableRows(values, tuple(columns), labels, classes, categories, None, units, time, left_out)
 
 
@@ -255,12 +245,12 @@ def with_empty_columns(rows: Rows) -> Rows:
 
 def own_rows(rows: Rows, positions: Ints | None, config: DataConfig) -> Table:
     """The labelled rows at `positions`, with only their own classes and categories."""
-    positions = np.arange(len(rows)) if positions is None else positions
-    labels = rows.labels.take(positions).astype(np.int64)
-    unlabelled = np.flatnonzero(labels < 0)
+    labels = (rows.labels if positions is None else rows.labels.take(positions)).astype(np.int64)
+    unlabelled = (labels < 0).nonzero()[0]
     if len(unlabelled):
-        positions, labels = positions[labels >= 0], labels[labels >= 0]
-    values, categories = rows.values.take(positions, axis=0), {}
+        positions = np.flatnonzero(labels >= 0) if positions is None else positions[labels >= 0]
+        labels = labels[labels >= 0]
+    values, categories = rows.values.copy() if positions is None else rows.values.take(positions, axis=0), {}
     for column, names in rows.categories.items():
         codes = values[:, rows.columns.index(column)]
         known = ~np.isnan(codes)
@@ -276,8 +266,10 @@ def own_rows(rows: Rows, positions: Ints | None, config: DataConfig) -> Table:
     return Table(own, unlabelled)
 
 
-def node_rows(frame: pd.DataFrame, config: DataConfig) -> Table:
-    if frame.columns.empty:
+def node_rows(frame: Frame, config: DataConfig) -> Table:
+    if not frame.columns:
         return Table(all_rows(frame, config))
-    table = own_rows(all_rows(frame, config), time_order(frame, config), config)
-    return table._replace(remarks=frame.attrs.get("dropped", 0))
+    rows, positions = all_rows(frame, config), times.time_order(frame, config)
+    if config.recent:
+        positions = times.recent(frame, config)(np.arange(len(rows)) if positions is None else positions)
+    return Table(*own_rows(rows, positions, config)[:2], frame.dropped)

@@ -18,11 +18,12 @@ from fedlark_core.learning.objectives import softmax
 from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_core.rows import BINARY_CLASSES, Rows
 from fedlark_core.units import FRACTION, UNITS, factor
-from fedlark_edge.data import cells, files, tables
+from fedlark_edge.data import cells, files, reports, tables
+from fedlark_edge.data.frame import Frame
 from fedlark_edge.serving.network import forward_pass
 
 Row = Mapping[str, Any]
-Table = pd.DataFrame | Path | str
+Table = pd.DataFrame | Frame | Path | str
 _BLOCK_ROWS = 2048
 _TRUSTED_DEVIATIONS = 1.5  # Evenly spread values reach 1.73.
 
@@ -87,6 +88,14 @@ class Predictor:
         found = self.probabilities(rows)
         return float(found[error]) if found.ndim == 1 else found[:, error]
 
+    def next_row(self, log: Table) -> dict[str, float]:
+        """For a model of raw srsRAN logs: the row to `predict` for the report after this log's last."""
+        frame = self._frame(log, None)
+        if not (link := reports.link_for(frame, self.columns)):
+            raise FedlarkError(f"{frame.source} is not a raw srsRAN log of the kind that the model knows")
+        row = reports.next_row(frame, link)
+        return {column: float(row[column][0]) for column in self.columns}
+
     def highest_mcs(
         self, row: Row, candidates: Iterable[int], target: float, column: str = "mcs"
     ) -> int | None:
@@ -114,17 +123,17 @@ class Predictor:
             (mcs for mcs, error in zip(candidates, errors, strict=True) if error < target), default=None
         )
 
-    def frame_probabilities(self, frame: pd.DataFrame) -> Floats:
+    def frame_probabilities(self, frame: Frame) -> Floats:
         """As `probabilities`, for a frame that `read` gave."""
         columns = tuple(name for name in self.columns if name in frame or name not in self._encoding.optional)
         for column in columns:
-            cells.require(frame, column, "feature")
+            frame.require(column, "feature")
         values, categories = tables.feature_values(frame, columns, list(self._codes))
-        for column, unit in cells.units_of(frame).items():
+        for column, unit in frame.units.items():
             if column in columns and column not in self._codes and (size := self._factor(column, unit)) != 1:
-                if column in frame.attrs.get("partly_bare", ()):
+                if column in frame.partly_bare:
                     raise FedlarkError(
-                        f"{cells.source_of(frame)}: some cells of column {column!r} are in {unit}, which is "
+                        f"{frame.source}: some cells of column {column!r} are in {unit}, which is "
                         "not the model's unit, and others have none: write it in all"
                     )
                 values[:, columns.index(column)] *= np.float64(size)
@@ -143,8 +152,15 @@ class Predictor:
             )
         return self.classes.index(BINARY_CLASSES[1])
 
-    def read(self, table: Table, decimal: Literal[".", ","] | None = None) -> pd.DataFrame:
-        """A table as training would read it."""
+    def read(self, table: Table, decimal: Literal[".", ","] | None = None) -> Frame:
+        """A table as training would read it: of a raw srsRAN log, a row for each busy report."""
+        frame = self._frame(table, decimal)
+        link = reports.link_for(frame, self.columns)
+        return reports.rows_of(frame, link) if link else frame
+
+    def _frame(self, table: Table, decimal: Literal[".", ","] | None) -> Frame:
+        if isinstance(table, Frame):
+            return table
         if isinstance(table, pd.DataFrame):
             return cells.tidy(table, "the table", decimal, self._codes)
         if isinstance(table, str | Path):

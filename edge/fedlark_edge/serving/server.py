@@ -11,6 +11,7 @@ from pathlib import Path
 from socketserver import BaseServer, ThreadingTCPServer, ThreadingUnixStreamServer
 from typing import Any
 
+import pandas as pd
 from pydantic import Field, ValidationError
 
 from fedlark_core.config.build import explain
@@ -23,8 +24,13 @@ _LOOPBACK = "127.0.0.1"
 _IDLE_S = 300
 
 
+_Row = dict[str, float | str | None]
+
+
 class _Request(Section):
-    row: dict[str, float | str | None]
+    row: _Row | None = None
+    reports: list[_Row] | None = None
+    """In place of `row`: a raw srsRAN log's latest lines, to predict the report that follows them."""
     node: str | None = None
     method: str | None = None
     dataset: str | None = None
@@ -39,12 +45,15 @@ class _McsRequest(_Request):
 def _answer(state_dir: Path, route: str, body: bytes) -> dict[str, Any]:
     request = (_McsRequest if route == "/mcs" else _Request).model_validate_json(body)
     kept, predictor = current_predictor(state_dir, request.node, request.method, request.dataset)
+    if (request.row is None) == (request.reports is None):
+        raise FedlarkError("give either row or reports")
+    row = predictor.next_row(pd.DataFrame(request.reports)) if request.row is None else request.row
     answer: dict[str, Any] = {"run": kept.run, "method": kept.method}
     if isinstance(request, _McsRequest):
         return answer | {
-            "mcs": predictor.highest_mcs(request.row, request.candidates, request.target, request.column)
+            "mcs": predictor.highest_mcs(row, request.candidates, request.target, request.column)
         }
-    probabilities = dict(zip(predictor.classes, predictor.probabilities(request.row).tolist(), strict=True))
+    probabilities = dict(zip(predictor.classes, predictor.probabilities(row).tolist(), strict=True))
     if predictor.predicts_errors:
         answer["error_probability"] = probabilities["1"]
     return answer | {"probabilities": probabilities}

@@ -60,8 +60,9 @@ def predict(
 
     load_plugins(plugins or ())
     predictor = Predictor.load(source, node, method, dataset)
-    frame = predictor.read(rows, decimal)
-    probabilities = dict(zip(predictor.classes, predictor.frame_probabilities(frame).round(6).T, strict=True))
+    read = predictor.read(rows, decimal)
+    frame = read.to_pandas()
+    probabilities = dict(zip(predictor.classes, predictor.frame_probabilities(read).round(6).T, strict=True))
     if predictor.predicts_errors:
         frame["error_probability"] = probabilities["1"]
     else:
@@ -71,7 +72,6 @@ def predict(
         sys.stdout.buffer.write(content)
     else:
         write_new({out: content}, overwrite)
-    dropped = frame.attrs.get("dropped", 0)
-    typer.echo(f"Predicted {len(frame):,} rows ({dropped} dropped) with {predictor.origin}", err=True)
+    typer.echo(f"Predicted {len(frame):,} rows ({read.dropped} dropped) with {predictor.origin}", err=True)
     if node is None and "node" in frame.columns:
         typer.echo("The column 'node' was not used: --node picks a node's own model", err=True)

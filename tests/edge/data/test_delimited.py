@@ -8,13 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedlark_core.errors import FedlarkError
-from fedlark_edge.data.delimited import read_table
-from support.tables import only_rows, opened, written
+from fedlark_edge.data import blocks, files
+from support.tables import only_rows, opened, read_table, written
 
 CLEAN = "snr,bytes,band,error\n-1.5,1200,Low,1\n12.25,34000,High,0\n,7,Low,0\n"
 SEMICOLONS = CLEAN.replace(",", ";")
 SAVED_FORMS = {
     "tabs": CLEAN.replace(",", "\t"),
+    "spaces alone": CLEAN.replace("\n,7", "\nNA,7").replace(",", "  "),
+    "no last line end": CLEAN.rstrip(),
     "pipes": CLEAN.replace(",", "|"),
     "semicolons": SEMICOLONS,
     "decimal commas": SEMICOLONS.replace(".", ","),
@@ -48,6 +50,8 @@ REMARKS = {
     "units row": CLEAN.replace("error\n", "error\n[dB],bytes,,\n"),
     "repeated header": CLEAN.replace("\n,7", "\nsnr,bytes,band,error\n,7"),
     "totals": CLEAN + "Total,35207,,1\n",
+    "footer": CLEAN + "\nExported by the logger\n",
+    "half a line": CLEAN + "3.5,12",
 }
 
 
@@ -112,13 +116,49 @@ def test_the_decimal_setting_settles_an_open_file(tmp_path, decimal, value):
 @pytest.mark.parametrize("separator", ";\t")
 def test_a_decimal_comma_far_down_the_file_is_still_a_fraction(tmp_path, separator):
     text = ("x;error\n" + "1;0\n" * 500 + "2,5;1\n").replace(";", separator)
-    assert read_table(written(tmp_path, text))["x"].iloc[-1] == 2.5
+    assert read_table(written(tmp_path, text))["x"][-1] == 2.5
 
 
 @pytest.mark.parametrize("title", ["Drive, Cork, March\n\n", "Exported by,Ann\nRows,2\n,\n"])
 def test_a_title_as_wordy_as_a_narrow_tables_header_is_passed_over(tmp_path, title):
     table = read_table(written(tmp_path, title + "t,rsrp\n0,-90\n1,n/a\n2,-80\n"))
-    assert (list(table), table["t"].tolist()) == (["t", "rsrp"], [0, 1, 2])
+    assert (list(table.columns), table["t"].tolist()) == (["t", "rsrp"], [0, 1, 2])
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    def apply():
+        monkeypatch.setattr(blocks, "BLOCK_BYTES", 2048)
+        monkeypatch.setattr(files, "_HEAD_BYTES", 1024)
+
+    return apply
+
+
+LONG = "node,t,x,note,error\n" + "".join(f"0{row % 3},{row},{row % 100},a,{row % 2}\n" for row in range(900))
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    "late",
+    ["01,2000,0.1,b,1", "NA,2000,1e300,,1", "01,2000,5 dB", "# a comment", '01,2000,7,"two\nlines",1', ""],
+)
+def test_a_long_file_reads_in_blocks_as_it_does_whole(tmp_path, small_blocks, end, late):
+    rows = LONG.partition("\n")[2]
+    path = written(tmp_path, (LONG + f"{late}\n" * 150 + rows + "01,7").replace("\n", end))
+    whole = read_table(path)
+    small_blocks()
+    parted = read_table(path)
+    assert (parted.dropped, parted.locator()(len(parted) - 1)) == (1, whole.locator()(len(whole) - 1))
+    pd.testing.assert_frame_equal(parted.to_pandas().astype(object), whole.to_pandas().astype(object))
+
+
+@pytest.mark.parametrize(
+    ("late", "message"), [("01,1,2,a,0,9", "in line 903, saw 6"), ("01,1,two,a,0", "line 903: 'two'")]
+)
+def test_a_fault_in_a_late_block_is_named_by_its_line(tmp_path, small_blocks, late, message):
+    small_blocks()
+    with pytest.raises(FedlarkError, match=message):
+        opened(written(tmp_path, f"Title\n{LONG}{late}\n{LONG.partition(chr(10))[2]}"))
 
 
 def test_a_cut_off_gzip_file_is_refused(tmp_path):
@@ -135,7 +175,7 @@ def test_numbers_survive_every_dialect(tmp_path_factory, pairs, dialect):
     path = written(
         tmp_path_factory.getbasetemp(), table.to_csv(sep=dialect[0], decimal=dialect[1], index=False)
     )
-    np.testing.assert_allclose(read_table(path), table, rtol=1e-11, atol=1e-15)
+    np.testing.assert_allclose(read_table(path).to_pandas(), table, rtol=1e-11, atol=1e-15)
 
 
 PIECES = [

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pytest
 
 from fedlark_core.config.data import DataConfig
 from fedlark_edge.data.simulator import THRESHOLDS_DB, simulate_link
@@ -20,6 +21,15 @@ def test_it_is_labelled_seeded_and_lazy():
     assert dataset.simulated
     assert dataset.nodes == sorted(dataset.nodes)
     assert 1000 <= len(dataset.load(dataset.nodes[-1])[0]) <= 4000
+
+
+def test_a_seed_gives_the_rows_that_stored_runs_were_made_from():
+    rows = opened("simulated", rows=200).load("link07").rows
+    assert (len(rows), rows.labels.sum(), rows.values.sum(dtype=float)) == (
+        134,
+        98,
+        pytest.approx(84864.860, abs=0.002),
+    )
 
 
 def test_errors_fall_with_the_margin_over_the_mcs_threshold_and_rise_with_interference():

@@ -5,8 +5,7 @@ import pytest
 from fedlark_core.config.data import DataConfig
 from fedlark_core.errors import FedlarkError
 from fedlark_edge.data import cells, tables
-from fedlark_edge.data.delimited import read_table
-from support.tables import digests, frames_table, only_rows, opened, written
+from support.tables import digests, frames_table, only_rows, opened, read_table, written
 
 
 def labelled(labels):
@@ -81,7 +80,7 @@ def test_a_category_that_is_spelled_like_a_unit_is_no_row_of_units(tmp_path):
 
 def pooled_rows(folder, *texts):
     frames = [read_table(written(folder, "x,error\n" + text, f"{at}.csv")) for at, text in enumerate(texts)]
-    return tables.all_rows(cells.pooled(frames), DataConfig())
+    return tables.all_rows(cells.joined(frames, "the pool"), DataConfig())
 
 
 def test_pooled_tables_share_one_unit_and_keep_their_lines(tmp_path):

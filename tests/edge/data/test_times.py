@@ -21,6 +21,8 @@ LOGS = {
     "dotted": {"Timestamp": MOMENTS.strftime("%Y.%m.%d_%H.%M.%S")},
     "day first": {"time": MOMENTS.strftime("%d/%m/%Y %H:%M:%S")},
     "clock": {"time": MOMENTS.strftime("%H:%M:%S")},
+    "am and pm": {"time": MOMENTS.strftime("%m/%d/%Y %I:%M:%S %p")},
+    "a long pause": {"time": [f"{8 if row < 30 else 21}:{row:02}" for row in range(ROWS)]},
     "any name": {"when": MOMENTS},
     "two that agree": {"start": MOMENTS, "end": MOMENTS + pd.Timedelta("1s")},
     "a second time": {"timestamp": UNIX_S, "uploaded": MOMENTS[::-1], "gps_time": UNIX_S + 18},
@@ -72,6 +74,14 @@ def test_one_date_a_node_leaves_its_rows_as_they_are():
 def test_a_column_that_is_only_named_like_a_time_stays_a_feature(columns):
     rows = only_rows(log(**columns))
     assert (rows.columns, rows.values[:, 1].tolist()) == ((*columns, "x"), list(range(ROWS)))
+
+
+def test_a_format_settles_an_open_date(tmp_path):
+    table = log(when=["03/01/31"] * 30 + ["01/02/31"] * 30)
+    for form, first in {"%d/%m/%y": 0, "%m/%d/%y": 30}.items():
+        assert only_rows(table, time="when", time_format=form).values[0, 0] in (first, first + 29)
+    with pytest.raises(FedlarkError, match="not one of strptime"):
+        opened(table, time="when", time_format="%d %Q")
 
 
 def test_the_files_order_can_be_kept():
