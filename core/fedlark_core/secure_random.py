@@ -3,6 +3,7 @@
 import hashlib
 import math
 import secrets
+from collections.abc import Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -37,18 +38,6 @@ class SecureStream:
         radial, angular = self.uniform((2, (count + 1) // 2))
         return _box_muller(1 - radial, angular * (2 * math.pi))[:count].reshape(shape)
 
-    def normal32(self, count: int) -> Float32s:
-        """Standard normal in single precision, several times faster: the noise for float32 gradients."""
-        words = np.frombuffer(self.random_bytes(12 * ((count + 1) // 2)), "<u4") >> 1
-        radial, fine, angular = words.view(np.int32).astype(np.float32).reshape(3, -1)
-        # A second word fills in below the first, so that the tail reaches 9 deviations and not just 6.
-        fine += 0.5
-        fine *= 2.0**-31
-        radial += fine
-        radial *= 2.0**-31
-        angular *= 2 * math.pi * 2.0**-31
-        return _box_muller(radial, angular)[:count]
-
     def poisson_sample(self, rows: int, rate: float) -> Ints:
         """Ascending indices of the rows kept, when each is kept independently with probability `rate`.
 
@@ -67,14 +56,34 @@ class SecureStream:
         return self._cipher.update(bytes(count))
 
 
+def normals32(streams: Sequence[SecureStream], count: int) -> Float32s:
+    """(streams, count) standard normals in single precision, several times faster: noise for gradients."""
+    zeros = bytes(12 * ((count + 1) // 2))
+    words = np.empty((len(streams), len(zeros)), np.uint8)
+    for stream, own in zip(streams, words, strict=True):
+        stream._cipher.update_into(zeros, own.data)
+    radial, fine, angular = (
+        words.view("<u4").reshape(len(streams), 3, -1).swapaxes(0, 1).astype(np.float32, "C")
+    )
+    # A second word fills in below the first, so that the tail reaches 9 deviations and not just 6.
+    fine += 0.5
+    fine *= 2.0**-32
+    radial += fine
+    radial *= 2.0**-32
+    angular *= 2 * math.pi * 2.0**-32
+    return _box_muller(radial, angular)[:, :count]
+
+
 def _count(shape: Shape) -> int:
     return math.prod(shape) if isinstance(shape, tuple) else int(shape)
 
 
 def _box_muller(radial: NDArray[Real], angle: NDArray[Real]) -> NDArray[Real]:
-    """Two independent normals from each uniform in (0, 1] and its uniform angle."""
-    pairs = np.empty((2, len(angle)), angle.dtype)
-    np.cos(angle, out=pairs[0])
-    np.sin(angle, out=pairs[1])
-    pairs *= np.sqrt(-2 * np.log(radial))
-    return pairs.ravel()
+    """Two independent normals from each uniform in (0, 1] and its uniform angle. It uses `radial` up."""
+    pairs = np.empty((*angle.shape[:-1], 2, angle.shape[-1]), angle.dtype)
+    np.cos(angle, out=pairs[..., 0, :])
+    np.sin(angle, out=pairs[..., 1, :])
+    np.log(radial, out=radial)
+    radial *= -2
+    pairs *= np.sqrt(radial, out=radial)[..., None, :]
+    return pairs.reshape(*angle.shape[:-1], 2 * angle.shape[-1])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fedlark_core.secure_random import SecureStream
+from fedlark_core.secure_random import SecureStream, normals32
 
 
 def test_a_key_repeats_its_stream_and_no_key_never_does():
@@ -13,7 +13,7 @@ def test_a_key_repeats_its_stream_and_no_key_never_does():
 
 def test_a_stream_moves_on():
     stream = SecureStream(b"a")
-    assert not np.array_equal(stream.normal32(8), stream.normal32(8))
+    assert not np.array_equal(normals32([stream], 8), normals32([stream], 8))
 
 
 @pytest.mark.parametrize("shape", [0, 1, 7, (), (3, 5), (0, 4)])
@@ -21,9 +21,22 @@ def test_shapes_follow_numpy(shape):
     assert SecureStream().uniform(shape).shape == SecureStream().normal(shape).shape == np.empty(shape).shape
 
 
-@pytest.mark.parametrize(("draw", "law"), [("uniform", "uniform"), ("normal", "norm"), ("normal32", "norm")])
+def test_a_streams_noise_does_not_depend_on_the_streams_beside_it():
+    first, second = normals32([SecureStream(b"a"), SecureStream(b"b")], 1001)
+    assert np.array_equal(second, normals32([SecureStream(b"b")], 1001)[0])
+    assert abs(np.corrcoef(first, second)[0, 1]) < 0.15
+
+
+@pytest.mark.parametrize(
+    ("draw", "law"),
+    [
+        (SecureStream.uniform, "uniform"),
+        (SecureStream.normal, "norm"),
+        (lambda stream, count: normals32([stream], count)[0], "norm"),
+    ],
+)
 def test_draws_follow_their_law(draw, law):
-    sample = getattr(SecureStream(b"law"), draw)(200_000)
+    sample = draw(SecureStream(b"law"), 200_000)
     assert stats.kstest(sample, law).pvalue > 0.001
     first, second = sample.reshape(2, -1)  # Box-Muller's pairs lie half the draw apart
     assert abs(np.corrcoef(first**2, second**2)[0, 1]) < 0.015

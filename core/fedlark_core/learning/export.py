@@ -126,7 +126,7 @@ def _logits(graph: _Graph, model: TrainedModel, x: str) -> str:
             warnings.simplefilter("ignore", DeprecationWarning)
             torch.onnx.export(
                 architecture.module(model.weights),
-                (torch.zeros(2, architecture.inputs),),
+                (torch.zeros(2, *architecture.example.shape),),
                 stream,  # type: ignore[arg-type]
                 input_names=["x"],
                 dynamic_axes={"x": {0: "rows"}},

@@ -10,7 +10,6 @@ from fedlark_core.config.model import ModelSpec, Recipe
 from fedlark_core.errors import FedlarkError
 from fedlark_core.learning.models.architecture import architecture, flatten
 from fedlark_core.learning.models.cbsdnn import BidirectionalSru
-from fedlark_core.learning.models.randomness import SeededDropout
 from fedlark_core.learning.models.registry import register_model
 from fedlark_core.learning.training.trainer import Training, train
 
@@ -119,7 +118,7 @@ class RunningMean(nn.Linear):
 
 class Branching(nn.Linear):
     def forward(self, x):
-        return super().forward(x if x.sum() > 0 else -x)
+        return super().forward(x if x.isfinite().all() else x.nan_to_num())
 
 
 @pytest.mark.parametrize(
@@ -138,7 +137,7 @@ def test_dp_refuses_what_would_void_it(factory, cause):
 @pytest.mark.parametrize(
     ("factory", "cause"),
     [
-        (lambda i, c: nn.Linear(i, 1), "must give 2 logits a row"),
+        (lambda i, c: nn.Linear(i, 1), "must give 2 outputs a row"),
         (lambda i, c: nn.Linear(i + 1, c), "fails on rows of 4 columns"),
         (lambda i, c: nn.AdaptiveAvgPool1d(c), "no trainable parameters"),
     ],
@@ -163,11 +162,3 @@ def test_an_installed_package_can_offer_a_model(tmp_path, monkeypatch):
     (info / "entry_points.txt").write_text("[fedlark.models]\nlab-linear = torch.nn:Linear\n")
     monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])
     assert architecture(ModelSpec(name="lab-linear"), 4, 2).size == 10
-
-
-def test_seeded_dropout_drops_its_share_and_keeps_the_mean():
-    layer = SeededDropout(0.4, np.random.default_rng(0))
-    output = layer(torch.ones(301, 99))
-    assert (output == 0).float().mean() == pytest.approx(0.4, abs=0.01)
-    assert output.mean() == pytest.approx(1, abs=0.02)
-    assert layer.eval()(output) is output

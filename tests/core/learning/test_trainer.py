@@ -17,7 +17,6 @@ from fedlark_core.learning.models.architecture import architecture, flatten
 from fedlark_core.learning.models.registry import register_model
 from fedlark_core.learning.objectives import CLASSIFICATION
 from fedlark_core.learning.training.batches import Feed, Sampler
-from fedlark_core.learning.training.mlp_stack import dropout_of
 from fedlark_core.learning.training.trainer import DpSgd, Moments, Training, gradient, train
 from fedlark_core.secure_random import SecureStream
 from fedlark_methods.built_in.distillation.objective import Distillation
@@ -105,12 +104,8 @@ def test_an_epoch_visits_every_row_once_in_a_new_order():
 def test_alpha_dropout_matches_torch_on_the_same_mask(rate):
     arch = model("student", rate)
     training = training_for(arch, 400, 1, 5)
-    kept = (
-        Feed([Sampler(training, None)], CLASSIFICATION, CLASSES, dropout_of(arch.mlp), 1, "cpu")
-        .batch(0)
-        .kept[0]
-        .T
-    )
+    (batch,) = Feed(arch, CLASSIFICATION, [Sampler(training, None)], 400, "cpu").parts(0)
+    kept = batch.kept[0].T
     assert kept.float().mean() == pytest.approx(1 - rate, abs=0.03)
     # Torch's own layer shows its constants: what a dropped unit becomes, and what a kept 0 and 1 become.
     (floor, at_zero), (_, at_one) = (

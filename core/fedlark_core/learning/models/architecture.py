@@ -1,16 +1,13 @@
-"""A model's shape, which turns one flat float32 vector into a working module.
+"""Everything about a model but its weights: what turns one flat float32 vector into a working module."""
 
-The vector holds the trainable parameters in the module's own order, then its frozen parameters and buffers.
-So averaging, storing and sending a model never depend on what kind it is.
-"""
-
-import copy
 import threading
 from collections.abc import Callable
 from functools import cached_property, lru_cache, partial
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fedlark_core.arrays import Float32s
@@ -18,168 +15,139 @@ from fedlark_core.config.model import ModelSpec
 from fedlark_core.errors import FedlarkError
 from fedlark_core.learning.models.cbsdnn import Cbsdnn
 from fedlark_core.learning.models.cnn import cnn
+from fedlark_core.learning.models.examples import ExampleType
 from fedlark_core.learning.models.mlp import Mlp
-from fedlark_core.learning.models.randomness import seed_dropout, seeded_torch
-from fedlark_core.learning.models.registry import ModelFactory, model_factory
+from fedlark_core.learning.models.registry import BUILT_IN, ModelFactory, model_factory
+from fedlark_core.learning.models.stacking import Costs, privacy_fault, stack_costs
+from fedlark_core.learning.models.template import Template
+from fedlark_core.learning.models.weights import flatten
+
+__all__ = ["Architecture", "architecture", "as_tensor", "flatten"]
 
 _EVALUATION_ROWS = 1024  # keeps the activations in cache, and memory bounded
-_PROBE_ROWS = 3
+_EVALUATION_FLOATS = 2**20  # and this does for large examples
 
 
-def architecture(spec: ModelSpec, inputs: int, classes: int) -> "Architecture":
-    """The model that `spec` names, for rows of `inputs` columns."""
-    shape: Mlp | ModelFactory
+def architecture(
+    spec: ModelSpec, inputs: int | tuple[int, ...], outputs: int, is_complex: bool = False
+) -> "Architecture":
+    """The model that `spec` names. `inputs` is a flat row's number of columns, or the shape of an example."""
+    example = ExampleType(tuple(inputs) if isinstance(inputs, tuple | list) else (int(inputs),), is_complex)
+    layers: Mlp | ModelFactory
     match spec.name:
         case "student":
-            shape = Mlp((inputs, *spec.hidden, classes), spec.dropout if spec.hidden else 0.0)
+            layers = Mlp((example.floats, *spec.hidden, outputs), spec.dropout if spec.hidden else 0.0)
         case "softmax":
-            shape = Mlp((inputs, classes))
+            layers = Mlp((example.floats, outputs))
         case "cbsdnn":
-            shape = Cbsdnn
+            layers = Cbsdnn
         case "cnn":
-            shape = cnn
+            layers = cnn
         case _:
-            shape = model_factory(spec.name)
-    return _cached_architecture(spec.name, shape, inputs, classes)
+            layers = model_factory(spec.name)
+    return _cached_architecture(spec.name, layers, example, outputs)
 
 
 class Architecture:
-    """Everything about a model but its weights. Safe to share between threads."""
+    """From examples of one type to `outputs` real numbers each. Safe to share between threads."""
 
-    def __init__(self, name: str, shape: Mlp | ModelFactory, inputs: int, classes: int) -> None:
-        self.name, self.inputs, self.classes = name, inputs, classes
-        self.mlp = shape if isinstance(shape, Mlp) else None
-        self._factory = shape.module if isinstance(shape, Mlp) else partial(shape, inputs, classes)
-        self._template = self._build(seed=0)
-        self._evaluators = threading.local()
-        self.parameter_count = sum(tensor.numel() for tensor in trainable(self._template))
-        self.size = sum(tensor.numel() for tensor in _state(self._template))
-        if not self.parameter_count:
-            raise FedlarkError(f"model {name!r} has no trainable parameters")
+    def __init__(self, name: str, layers: Mlp | ModelFactory, example: ExampleType, outputs: int) -> None:
+        self.name, self.example, self.outputs = name, example, outputs
+        self.mlp = layers if isinstance(layers, Mlp) else None
+        self._layers, self._evaluators = layers, threading.local()
+        self._costs: dict[tuple[bool, str], Costs | None] = {}
+        self.size = self.mlp.size if self.mlp else self.template.layout.size
+        self.parameter_count = self.mlp.size if self.mlp else self.template.layout.parameter_count
+
+    @cached_property
+    def template(self) -> Template:
+        return Template(self.name, self._new_module, self.example, self.outputs)
 
     def initial(self, seed: int) -> Float32s:
-        return self.mlp.initial(seed) if self.mlp else flatten(self._build(seed))
+        return self.mlp.initial(seed) if self.mlp else self.template.layout.vector(self.template.build(seed))
 
     def module(self, weights: Float32s) -> nn.Module:
         """A new module holding a copy of `weights`, in evaluation mode."""
-        return self._load(copy.deepcopy(self._template), weights)
+        self.check_weights(weights)
+        return self.template.layout.load(self.template.copy(), as_tensor(weights))
 
-    def logits(self, weights: Float32s, x: Float32s, device: str = "cpu") -> Float32s:
-        """(rows, classes) logits in evaluation mode."""
+    def logits(self, weights: Float32s, x: NDArray[Any], device: str = "cpu") -> Float32s:
+        """(rows, outputs) in evaluation mode. `x` is only ever sliced, a few rows at a time."""
+        self.check_weights(weights)
+        self.check_rows(x)
         forward = self._evaluator(weights, device)
-        logits = np.empty((len(x), self.classes), np.float32)
-        with torch.inference_mode():
-            for start in range(0, len(x), _EVALUATION_ROWS):
-                rows = slice(start, start + _EVALUATION_ROWS)
-                logits[rows] = forward(as_tensor(x[rows], device)).cpu().numpy()
+        logits = np.empty((len(x), self.outputs), np.float32)
+        step = min(_EVALUATION_ROWS, max(_EVALUATION_FLOATS // self.example.floats, 2))
+        with torch.no_grad():
+            for start in range(0, len(x), step):
+                logits[start : start + step] = forward(x[start : start + step]).cpu().numpy()
         return logits
 
     def check_weights(self, weights: Float32s) -> None:
         if weights.shape != (self.size,):
             raise FedlarkError(f"model {self.name!r} has {self.size} weights here, but got {weights.size}")
 
+    def check_rows(self, x: NDArray[Any]) -> None:
+        given = ExampleType(tuple(x.shape[1:]), x.dtype.kind == "c")
+        if given != self.example:
+            raise FedlarkError(f"model {self.name!r} takes {self.example}, but got {given}")
+
     def check_private(self) -> None:
         """Refuse a model under which clipping each row's gradient would not bound that row's influence."""
         if self._privacy_fault:
             raise FedlarkError(f"model {self.name!r} cannot train with DP-SGD: {self._privacy_fault}")
 
-    @cached_property
-    def uses_torch_generator(self) -> bool:
-        """Whether training draws random numbers other than `nn.Dropout`'s."""
-        module = copy.deepcopy(self._template).train()
-        seed_dropout(module, np.random.default_rng(0))
-        with seeded_torch(0), torch.no_grad():
-            before = torch.get_rng_state()
-            module(self._probe())
-            return not torch.equal(before, torch.get_rng_state())
+    def stack_costs(self, private: bool, device: str) -> Costs | None:
+        """Of a module's nodes as one stack, or None if they must train one at a time."""
+        if (private, device) not in self._costs:
+            self._costs[private, device] = stack_costs(self.template, private, device)
+        return self._costs[private, device]
 
     @cached_property
     def _privacy_fault(self) -> str | None:
+        return None if self.mlp else privacy_fault(self.template)
+
+    def _new_module(self) -> nn.Module:
+        layers, example = self._layers, self.example
+        inputs = example.shape[0] if len(example.shape) == 1 else example.shape
+        if isinstance(layers, Mlp):
+            module = layers.module()
+        elif self.name not in BUILT_IN:
+            return layers(inputs, self.outputs)
+        elif layers is cnn:
+            module = cnn((2, *example.shape) if example.is_complex else inputs, self.outputs)
+        else:
+            module = layers(example.floats, self.outputs)
+        return module if example.is_flat else nn.Sequential(_Flat(), module)
+
+    def _evaluator(self, weights: Float32s, device: str) -> Callable[[NDArray[Any]], Tensor]:
         if self.mlp:
-            return None
-        module = copy.deepcopy(self._template).train()
-        for name, layer in module.named_modules():
-            if isinstance(layer, nn.modules.batchnorm._BatchNorm):
-                return f"its BatchNorm layer {name!r} mixes rows; use GroupNorm or LayerNorm"
-        with seeded_torch(0), torch.no_grad():
-            module(self._probe())
-            for name, buffer in module.named_buffers():
-                if not torch.equal(buffer, self._template.get_buffer(name)):
-                    return f"its buffer {name!r} changes in training, with no noise added"
-            try:
-                torch.vmap(module, randomness="same")(self._probe()[:, None])
-            except RuntimeError as error:
-                return f"torch.vmap cannot take it row by row ({_first_line(error)})"
-        return None
+            dense = partial(self.mlp.logits, as_tensor(weights, device))
+            return lambda rows: dense(as_tensor(self.example.flat(rows), device))
+        template, modules = self.template, vars(self._evaluators)
+        if device not in modules or template.hidden_state:
+            modules[device] = template.copy().to(device)
+        module = template.layout.load(modules[device], as_tensor(weights))
 
-    def _probe(self) -> Tensor:
-        return as_tensor(np.random.default_rng(0).standard_normal((_PROBE_ROWS, self.inputs), np.float32))
+        def forward(rows: NDArray[Any]) -> Tensor:
+            with template.failing("on these rows"):  # they are copied, as a module may write to its input
+                return template.run(
+                    module, torch.from_numpy(np.array(rows, self.example.dtype, order="C")).to(device)
+                )
 
-    def _build(self, seed: int) -> nn.Module:
-        with seeded_torch(seed):
-            try:
-                module = self._factory().float().eval()
-                with torch.no_grad():
-                    shape = tuple(module(self._probe()).shape)  # this also gives lazy layers their weights
-            except FedlarkError:
-                raise
-            except Exception as error:
-                raise FedlarkError(
-                    f"model {self.name!r} fails on rows of {self.inputs} columns: {_first_line(error)}"
-                ) from error
-        if shape != (_PROBE_ROWS, self.classes):
-            raise FedlarkError(
-                f"model {self.name!r} must give {self.classes} logits a row, "
-                f"but gave shape {shape} for {_PROBE_ROWS} rows"
-            )
-        return module
-
-    def _load(self, module: nn.Module, weights: Float32s) -> nn.Module:
-        self.check_weights(weights)
-        tensors = _state(module)
-        pieces = as_tensor(weights).split_with_sizes([tensor.numel() for tensor in tensors])
-        with torch.no_grad():
-            for tensor, piece in zip(tensors, pieces, strict=True):
-                tensor.copy_((piece if tensor.is_floating_point() else piece.round()).view(tensor.shape))
-        return module
-
-    def _evaluator(self, weights: Float32s, device: str) -> Callable[[Tensor], Tensor]:
-        if self.mlp:
-            self.check_weights(weights)
-            return partial(self.mlp.logits, as_tensor(weights, device))
-        modules = vars(self._evaluators)
-        if device not in modules:
-            modules[device] = copy.deepcopy(self._template).to(device)
-        module = self._load(modules[device], weights)
-        return lambda x: module(x.clone())  # a module may write to its input
+        return forward
 
 
 _cached_architecture = lru_cache(maxsize=64)(Architecture)
 
 
+class _Flat(nn.Module):
+    """`ExampleType.flat`, as a layer."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (torch.stack([x.real, x.imag], 1) if x.is_complex() else x).flatten(1)
+
+
 def as_tensor(values: Float32s, device: str = "cpu") -> Tensor:
     """A float32 tensor that shares the array's memory where it can, so it is only to be read."""
     return torch.from_numpy(np.require(values, np.float32, ["C", "W"])).to(device)
-
-
-def trainable(module: nn.Module) -> list[Tensor]:
-    return [parameter for parameter in module.parameters() if parameter.requires_grad]
-
-
-def flatten(module: nn.Module) -> Float32s:
-    """The module's weight vector."""
-    return torch.cat([tensor.detach().reshape(-1).float() for tensor in _state(module)]).cpu().numpy()
-
-
-def _state(module: nn.Module) -> list[Tensor]:
-    saved = module.state_dict(keep_vars=True)
-    frozen = [parameter for parameter in module.parameters() if not parameter.requires_grad]
-    return [
-        *trainable(module),
-        *frozen,
-        *(buffer for name, buffer in module.named_buffers() if name in saved),
-    ]
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0] or type(error).__name__

@@ -55,7 +55,7 @@ class BidirectionalSru(nn.Module):
 class Cbsdnn(nn.Module):
     """Convolutions over the features, two bidirectional SRU layers over that one step, and a dense head."""
 
-    def __init__(self, inputs: int, classes: int) -> None:
+    def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.convolutions = nn.Sequential(
             nn.Unflatten(1, (1, inputs)),
@@ -68,7 +68,7 @@ class Cbsdnn(nn.Module):
             nn.Linear(16 * inputs, 100),
         )
         self.recurrence = nn.Sequential(BidirectionalSru(100, 100), BidirectionalSru(200, 100))
-        self.head = nn.Sequential(nn.Linear(200, 200), nn.ReLU(), nn.Dropout(0.4), nn.Linear(200, classes))
+        self.head = nn.Sequential(nn.Linear(200, 200), nn.ReLU(), nn.Dropout(0.4), nn.Linear(200, outputs))
 
     def forward(self, x: Tensor) -> Tensor:
         (step,) = self.recurrence([self.convolutions(x)])

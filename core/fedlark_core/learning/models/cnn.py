@@ -1,4 +1,4 @@
-"""A small convolutional network for square grey images, such as MNIST's."""
+"""A small convolutional network for images, such as MNIST's."""
 
 import math
 
@@ -7,21 +7,27 @@ from torch import nn
 from fedlark_core.errors import FedlarkError
 
 
-def cnn(inputs: int, classes: int) -> nn.Module:
-    """Two 5x5 convolutions of stride 2 and two dense layers; a row holds an image's pixels line by line."""
-    side = math.isqrt(inputs)
-    if side * side != inputs:
-        raise FedlarkError(
-            f"the cnn model needs square images, such as 784 columns; these rows have {inputs}"
-        )
+def cnn(inputs: int | tuple[int, ...], outputs: int) -> nn.Module:
+    """Two 5x5 convolutions of stride 2 and two dense layers, on flat rows that hold `inputs` line by line.
+
+    The last two axes of a shape are the image's, and any before them its channels.
+    """
+    if isinstance(inputs, int):
+        side = math.isqrt(inputs)
+        if side * side != inputs:
+            raise FedlarkError(
+                f"the cnn model needs square images, such as 784 columns; these rows have {inputs}"
+            )
+        inputs = side, side
+    channels, (height, width) = math.prod(inputs[:-2]), inputs[-2:]
     return nn.Sequential(
-        nn.Unflatten(1, (1, side, side)),
-        nn.Conv2d(1, 8, 5, stride=2, padding=2),
+        nn.Unflatten(1, (channels, height, width)),
+        nn.Conv2d(channels, 8, 5, stride=2, padding=2),
         nn.ReLU(),
         nn.Conv2d(8, 16, 5, stride=2, padding=2),
         nn.ReLU(),
         nn.Flatten(),
-        nn.Linear(16 * math.ceil(side / 4) ** 2, 32),
+        nn.Linear(16 * math.ceil(height / 4) * math.ceil(width / 4), 32),
         nn.ReLU(),
-        nn.Linear(32, classes),
+        nn.Linear(32, outputs),
     )

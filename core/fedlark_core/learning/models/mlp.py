@@ -16,10 +16,14 @@ LOG2_E = math.log2(math.e)
 
 @dataclass(frozen=True)
 class Mlp:
-    """Layer widths from inputs to classes, and the alpha dropout rate before the last layer."""
+    """Layer widths from inputs to outputs, and the alpha dropout rate before the last layer."""
 
     widths: tuple[int, ...]
     dropout: float = 0.0
+
+    @property
+    def size(self) -> int:
+        return sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.widths))
 
     def module(self) -> nn.Module:
         layers: list[nn.Module] = []

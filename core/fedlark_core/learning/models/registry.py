@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from importlib.metadata import entry_points
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fedlark_core.errors import FedlarkError
 
 if TYPE_CHECKING:
     from torch import nn
 
-ModelFactory = Callable[[int, int], "nn.Module"]
+ModelFactory = Callable[[Any, int], "nn.Module"]
 BUILT_IN = ("student", "softmax", "cbsdnn", "cnn")
 ENTRY_POINT_GROUP = "fedlark.models"
 
@@ -17,7 +17,10 @@ _factories: dict[str, ModelFactory] = {}
 
 
 def register_model(name: str, factory: ModelFactory) -> None:
-    """Make `name` usable as a model. `factory(inputs, classes)` builds a module from rows to logits."""
+    """Make `name` usable as a model. `factory(inputs, outputs)` builds a module from rows to outputs.
+
+    `inputs` is the number of columns of a flat row, and otherwise the shape of one example.
+    """
     if name in BUILT_IN:
         raise FedlarkError(f"the model name {name!r} is built in; choose another")
     _factories[name] = factory

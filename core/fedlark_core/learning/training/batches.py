@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,29 +10,51 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fedlark_core.arrays import Ints
+from fedlark_core.learning.models.architecture import Architecture
+from fedlark_core.learning.models.examples import is_in_memory, rows_of
+from fedlark_core.learning.models.mlp import Mlp
 from fedlark_core.learning.objectives import Objective
 from fedlark_core.learning.training.inputs import Training
 
 DROPOUT_LEVELS = 256  # one random byte decides each unit
 _ROW_ALIGNMENT = 8  # floats in a vector register
+_CHUNK_FLOATS = 2**18  # rows gathered ahead for one node
+_MOST_CHUNK_STEPS = 32
+_PART_FLOATS = 2**21  # a larger batch is gathered in parts, one after another
 
 
 class Batch(NamedTuple):
-    """One step of a group. Nodes with fewer rows than the widest are padded with rows of share zero."""
+    """One step of a group, or a part of its rows. Short batches are padded with real rows of share zero."""
 
     x: Tensor
-    """(nodes, rows, inputs + 1); the last column is 1, so that a bias is one more weight."""
+    """(nodes, rows, *shape) for a module. For an MLP (nodes, rows, floats + 1), where the last column is 1."""
     targets: Tensor
-    """(nodes, classes, rows)"""
+    """(nodes, targets, rows), as the objective gives them."""
     shares: Tensor
     """(nodes, 1, rows): each row's weight in its node's gradient."""
-    kept: Tensor | None
-    """(nodes, units, rows): 1 where dropout keeps a unit."""
+    rows: list[int]
+    """Each node's rows before padding."""
+    kept: Tensor | None = None
+    """(nodes, units, rows): 1 where an MLP's dropout keeps a unit."""
+
+
+class _Chunk(NamedTuple):
+    """The fields of a `Batch`, with a first axis for steps."""
+
+    x: Tensor
+    targets: Tensor
+    shares: Tensor
+    rows: Ints
 
 
 class Dropout(NamedTuple):
     units: int
     dropped_levels: int
+
+
+def dropout_of(mlp: Mlp) -> Dropout | None:
+    dropped_levels = round(mlp.dropout * DROPOUT_LEVELS)
+    return Dropout(mlp.widths[-2], dropped_levels) if dropped_levels else None
 
 
 class Sampler:
@@ -89,75 +111,109 @@ def _shuffled(generator: np.random.Generator, rows: int, batch_rows: int, epoch_
 
 
 class Feed:
-    """The batches of a group whose nodes all began at step 0, prepared `chunk_steps` steps at a time."""
+    """The batches of a group whose nodes all began at step 0, prepared some steps at a time.
+
+    How a node's draws are cut into chunks and parts follows from `batch_rows`, and never from the others.
+    """
 
     def __init__(
         self,
-        samplers: Sequence[Sampler],
+        architecture: Architecture,
         objective: Objective,
-        classes: int,
-        dropout: Dropout | None,
-        chunk_steps: int,
+        samplers: Sequence[Sampler],
+        batch_rows: int,
         device: str,
+        training: bool = True,
     ) -> None:
-        self._samplers, self._objective, self._classes, self._dropout = (
-            list(samplers),
-            objective,
-            classes,
-            dropout,
+        self._architecture, self._objective, self._device = architecture, objective, device
+        self._samplers, self._batch_rows = list(samplers), batch_rows
+        self._dropout = dropout_of(architecture.mlp) if architecture.mlp and training else None
+        row_floats = architecture.example.floats + architecture.outputs
+        self._chunk_steps = min(max(_CHUNK_FLOATS // (batch_rows * row_floats), 1), _MOST_CHUNK_STEPS)
+        self._part_rows = max(_PART_FLOATS // row_floats // _ROW_ALIGNMENT, 1) * _ROW_ALIGNMENT
+        self._is_fixed = samplers[0].full_batch
+        self._is_held = batch_rows <= self._part_rows or (
+            self._is_fixed and all(is_in_memory(sampler.training.x) for sampler in samplers)
         )
-        self._chunk_steps, self._device = chunk_steps, device
-        self._rows: list[Tensor] = []
+        self._held: list[_Chunk] = []
         self._kept: Tensor | None = None
-        self._batches: list[Batch] = []
 
-    def batch(self, step: int) -> Batch:
+    def parts(self, step: int) -> Iterator[Batch]:
         """Steps must be asked for in order."""
         offset = step % self._chunk_steps
         if offset == 0:
-            self._prepare(step)
-        return self._batches[offset]
+            self._draw(step)
+        own = 0 if self._is_fixed else offset
+        chunks = self._held or map(self._gather, self._spans)
+        for span, chunk in zip(self._spans, chunks, strict=True):
+            kept = None if self._kept is None else self._kept[offset, :, :, span]
+            yield Batch(chunk.x[own], chunk.targets[own], chunk.shares[own], chunk.rows[own].tolist(), kept)
 
     def keep(self, nodes: list[int]) -> None:
         """Go on with only these nodes."""
         self._samplers = [self._samplers[node] for node in nodes]
-        self._rows = [tensor[:, nodes] for tensor in self._rows]
-        self._kept = None if self._kept is None else self._kept[:, nodes]
-        self._batches = list(self._split(len(self._batches)))
+        # Long trainings come first, so mostly the last nodes leave, and nothing need be copied.
+        some: Any = slice(len(nodes)) if nodes[-1] < len(nodes) else nodes
+        self._drawn, self._shares = self._drawn[:, some], self._shares[:, some]
+        self._held = [_Chunk(*(each[:, some] for each in chunk)) for chunk in self._held]
+        self._kept = None if self._kept is None else self._kept[:, some]
 
-    def _prepare(self, step: int) -> None:
+    def _draw(self, step: int) -> None:
         steps = [min(self._chunk_steps, sampler.training.steps - step) for sampler in self._samplers]
         draws = [sampler.draw(own) for sampler, own in zip(self._samplers, steps, strict=True)]
-        if step == 0 or not self._samplers[0].full_batch:
-            self._rows = self._gather(draws)
+        if step == 0 or not self._is_fixed:
+            self._arrange(draws)
         if self._dropout:
             units, dropped_levels = self._dropout
-            kept = np.zeros((max(steps), len(steps), units, self._rows[0].shape[2]), np.bool_)
+            kept = np.zeros((max(steps), len(steps), units, self._drawn.shape[2]), np.bool_)
             for node, (sampler, own, drawn) in enumerate(zip(self._samplers, steps, draws, strict=True)):
                 levels = sampler.random_bytes(own * units * drawn.shape[1]).reshape(own, units, -1)
                 np.greater_equal(levels, dropped_levels, out=kept[:own, node, :, : drawn.shape[1]])
             self._kept = torch.from_numpy(kept.view(np.uint8)).to(self._device)
-        self._batches = list(self._split(max(steps)))
 
-    def _gather(self, draws: list[Ints]) -> list[Tensor]:
-        steps, nodes = max(len(drawn) for drawn in draws), len(draws)
-        width = -(-max(drawn.shape[1] for drawn in draws) // _ROW_ALIGNMENT) * _ROW_ALIGNMENT
-        x = np.ones((steps, nodes, width, self._samplers[0].training.x.shape[1] + 1), np.float32)
-        targets = np.zeros((steps, nodes, self._classes, width), np.float32)
-        shares = np.zeros((steps, nodes, 1, width), np.float32)
-        for node, (sampler, drawn) in enumerate(zip(self._samplers, draws, strict=True)):
-            training, (own_steps, own_width), real = sampler.training, drawn.shape, drawn >= 0
-            if not len(training.y):  # Under DP-SGD such a node still sends noise, or its silence would tell.
-                continue
-            own_x = x[:own_steps, node, :own_width, :-1]
-            own_x[:] = training.x if sampler.full_batch else training.x.take(drawn, axis=0)
-            own_x[~real] = 0
-            by_class = self._objective.targets(training.y.take(drawn.ravel(), axis=0), self._classes)
-            targets[:own_steps, node, :, :own_width] = by_class.reshape(-1, *drawn.shape).swapaxes(0, 1)
-            batch_rows = sampler.batch_rows if training.privacy else real.sum(axis=1, keepdims=True)
-            shares[:own_steps, node, 0, :own_width] = real / batch_rows
-        return [torch.from_numpy(array).to(self._device) for array in (x, targets, shares)]
+    def _arrange(self, draws: list[Ints]) -> None:
+        width = max(drawn.shape[1] for drawn in draws)
+        width = (
+            -(-width // _ROW_ALIGNMENT) * _ROW_ALIGNMENT
+            if self._architecture.mlp
+            else max(width, self._batch_rows)
+        )
+        numbers = np.full((max(map(len, draws)), len(draws), width), -1)
+        for node, drawn in enumerate(draws):
+            numbers[: len(drawn), node, : drawn.shape[1]] = drawn
+        real = numbers >= 0
+        if self._samplers[0].training.privacy:
+            divisors = np.array([[sampler.batch_rows] for sampler in self._samplers])
+        else:
+            divisors = np.maximum(real.sum(axis=2, keepdims=True), 1)
+        self._shares = real * (1 / divisors).astype(np.float32)
+        self._drawn: Ints = np.where(real, numbers, np.maximum(numbers[:, :, :1], 0))
+        self._spans = [slice(start, start + self._part_rows) for start in range(0, width, self._part_rows)]
+        self._held = [self._gather(span) for span in self._spans] if self._is_held else []
 
-    def _split(self, steps: int) -> Iterator[Batch]:
-        x, targets, shares = (tensor.expand(steps, -1, -1, -1).unbind() for tensor in self._rows)
-        return map(Batch, x, targets, shares, [None] * steps if self._kept is None else self._kept.unbind())
+    def _gather(self, span: slice) -> _Chunk:
+        drawn, shares = self._drawn[:, :, span], self._shares[:, :, span]
+        (steps, nodes, width), example, mlp = drawn.shape, self._architecture.example, self._architecture.mlp
+        x = (
+            np.ones((*drawn.shape, example.floats + 1), np.float32)
+            if mlp
+            else np.ones((*drawn.shape, *example.shape), example.dtype)
+        )
+        targets = None
+        for node, sampler in enumerate(self._samplers):
+            training, numbers = sampler.training, drawn[:, node].ravel()
+            if len(training.y):
+                rows = rows_of(training.x, numbers)
+                if mlp:
+                    x[:, node, :, :-1] = example.flat(rows).reshape(steps, width, -1)
+                else:
+                    x[:, node] = rows.reshape(steps, width, *example.shape)
+                y = rows_of(training.y, numbers)
+            else:  # Under DP-SGD such a node still sends noise, or its silence would tell.
+                y = np.zeros((len(numbers), *training.y.shape[1:]), training.y.dtype)
+            own = self._objective.targets(y, self._architecture.outputs)
+            if targets is None:
+                targets = np.empty((steps, nodes, len(own), width), own.dtype)
+            targets[:, node] = own.reshape(-1, steps, width).swapaxes(0, 1)
+        tensors = (torch.from_numpy(each).to(self._device) for each in (x, targets, shares[:, :, None]))
+        return _Chunk(*tensors, np.count_nonzero(shares, axis=2))

@@ -9,14 +9,18 @@ from torch import Tensor
 from fedlark_core.arrays import Float32s
 from fedlark_core.config.model import Recipe
 from fedlark_core.learning.models.architecture import Architecture
+from fedlark_core.learning.models.randomness import module_generator
 from fedlark_core.learning.objectives import Objective
 from fedlark_core.learning.training.batches import Feed, Sampler
 from fedlark_core.learning.training.descent import Descent
 from fedlark_core.learning.training.early_stopping import EarlyStopping
+from fedlark_core.learning.training.grouping import Grouping
 from fedlark_core.learning.training.inputs import Moments, Trained
-from fedlark_core.learning.training.mlp_stack import MlpStack, dropout_of
-from fedlark_core.learning.training.module_stack import ModuleStack
+from fedlark_core.learning.training.mlp_stack import MlpStack
+from fedlark_core.learning.training.module_stack import Member, SeparateStack
 from fedlark_core.learning.training.stack import Stack
+from fedlark_core.learning.training.vmap_stack import PrivateStack, VmapStack
+from fedlark_core.secure_random import normals32
 
 
 class _Node:
@@ -44,20 +48,13 @@ class Group:
         recipe: Recipe,
         objective: Objective,
         samplers: Sequence[Sampler],
-        chunk_steps: int,
+        grouping: Grouping,
         device: str,
     ) -> None:
-        self._architecture, self._device = architecture, device
+        self._architecture, self._objective, self._device = architecture, objective, device
         self._nodes = [_Node(sampler, recipe.patience) for sampler in samplers]
-        first, mlp = samplers[0].training, architecture.mlp
-        self._objective = objective
-        dropout = dropout_of(mlp) if mlp else None
-        self._feed = Feed(samplers, self._objective, architecture.classes, dropout, chunk_steps, device)
-        self._stack: Stack = (
-            MlpStack(mlp, self._by_node([node.training.weights for node in self._nodes]))
-            if mlp
-            else ModuleStack(architecture, first.weights, first.seed, device)
-        )
+        self._feed = Feed(architecture, objective, samplers, grouping.batch_rows, device)
+        self._stack = self._new_stack(grouping.least_nodes)
         self._descent = self._start_descent(recipe)
 
     def run(self) -> list[Trained]:
@@ -75,21 +72,21 @@ class Group:
                 self._keep(staying)
 
     def _take_steps(self, start: int, end: int) -> None:
-        stack = self._stack
-        private = [
-            (node.training.privacy, node.sampler.batch_rows) for node in self._nodes if node.training.privacy
-        ]
-        bounds = [privacy.clip / batch_rows for privacy, batch_rows in private]
-        limits = stack.weights.new_tensor(bounds).view(-1, 1, 1) if private else None
+        stack, limits = self._stack, None
+        private = [privacy for node in self._nodes if (privacy := node.training.privacy)]
+        if private:
+            bounds = [
+                each.clip / node.sampler.batch_rows for each, node in zip(private, self._nodes, strict=True)
+            ]
+            limits = stack.weights.new_tensor(bounds).view(-1, 1, 1)
+            deviations = limits[:, 0] * limits.new_tensor([[each.noise_multiplier] for each in private])
+            streams, sizes = [each.stream for each in private], [block.shape[1] for block in stack.blocks]
         for step in range(start, end):
-            stack.backpropagate(self._feed.batch(step), self._objective, limits)
+            stack.backpropagate(self._feed.parts(step), self._objective, limits)
             if private:
-                noise = [
-                    privacy.stream.normal32(self._architecture.parameter_count)
-                    * float(privacy.noise_multiplier * bound)
-                    for (privacy, _), bound in zip(private, bounds, strict=True)
-                ]
-                stack.gradient.add_(stack.pack(self._by_node(noise)))
+                noise = torch.from_numpy(normals32(streams, sum(sizes))).to(self._device)
+                for block, own in zip(stack.blocks, noise.split_with_sizes(sizes, 1), strict=True):
+                    block.addcmul_(own, deviations)
             self._descent.step(stack.weights, stack.gradient)
 
     def _review(self, place: int, step: int) -> Trained | None:
@@ -106,13 +103,23 @@ class Group:
         return Trained(best, step, node.sampler.rows_processed(step), moments)
 
     def _keep(self, places: list[int]) -> None:
-        old, mlp = self._stack, self._architecture.mlp
-        assert mlp is not None, "only MLPs share a group"
+        old = self._stack
         self._nodes = [self._nodes[place] for place in places]
         self._feed.keep(places)
-        self._stack = MlpStack(mlp, old.unpack(old.weights)[places])
+        self._stack = old.of(places)
         for name, tensor in self._descent.tensors.items():
             self._descent.tensors[name] = self._stack.pack(old.unpack(tensor)[places])
+
+    def _new_stack(self, least_nodes: int) -> Stack:
+        architecture, trainings = self._architecture, [node.training for node in self._nodes]
+        if architecture.mlp:
+            return MlpStack(architecture.mlp, self._by_node([each.weights for each in trainings]))
+        members = [Member(each.weights, module_generator(each.seed)) for each in trainings]
+        if trainings[0].privacy:
+            return PrivateStack(architecture, members, self._device, least_nodes=1)
+        if len(members) < least_nodes:
+            return SeparateStack(architecture, members, self._device)
+        return VmapStack(architecture, members, self._device, least_nodes)
 
     def _start_descent(self, recipe: Recipe) -> Descent:
         descent, pack, trainings = Descent(recipe), self._stack.pack, [node.training for node in self._nodes]

@@ -1,6 +1,9 @@
 """What the trainer is given for one node, and what it hands back."""
 
 from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
 
 from fedlark_core.arrays import Float32s
 from fedlark_core.learning.objectives import Targets
@@ -34,11 +37,12 @@ class Training:
     """One node's training: `steps` steps from `weights` on the rows `x`, whose targets are `y`."""
 
     weights: Float32s
-    x: Float32s
+    x: NDArray[Any]
+    """Examples of any shape, real or complex. It may be a lazy view: like `y`, it is only indexed by rows."""
     y: Targets
     steps: int
     seed: int
-    validation: tuple[Float32s, Targets] | None = None
+    validation: tuple[NDArray[Any], Targets] | None = None
     """Rows scored after each epoch. The weights of the lowest loss are kept, and patience applies."""
     correction: Float32s | None = None
     """Added to every gradient."""

@@ -8,6 +8,7 @@ At these sizes a step's time goes into passes over memory and calls into torch, 
 - Alpha dropout sets a unit to SELU's floor, where the slope is zero, so the backward pass needs no mask.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -18,18 +19,13 @@ from torch import Tensor
 from fedlark_core.arrays import Float32s
 from fedlark_core.learning.models.mlp import LOG2_E, SELU_ALPHA, SELU_SCALE, Mlp
 from fedlark_core.learning.objectives import Objective
-from fedlark_core.learning.training.batches import DROPOUT_LEVELS, Batch, Dropout
+from fedlark_core.learning.training.batches import DROPOUT_LEVELS, Batch, dropout_of
 
 UNIT = LOG2_E / SELU_SCALE
 DEPTH = SELU_ALPHA * LOG2_E
 _LEAST_FLIPPED_OUTPUTS = 32
 """Wide layers are stored transposed, which makes their gradient up to 4x faster. Narrow ones get slower."""
 _elu_backward = torch.ops.aten.elu_backward.grad_input
-
-
-def dropout_of(mlp: Mlp) -> Dropout | None:
-    dropped_levels = round(mlp.dropout * DROPOUT_LEVELS)
-    return Dropout(mlp.widths[-2], dropped_levels) if dropped_levels else None
 
 
 @dataclass(slots=True)
@@ -47,7 +43,7 @@ class MlpStack:
     """A `Stack` for the student and the softmax model. No operation mixes two nodes."""
 
     def __init__(self, mlp: Mlp, by_node: Tensor) -> None:
-        self._widths, self._nodes = mlp.widths, len(by_node)
+        self._mlp, self._widths, self._nodes = mlp, mlp.widths, len(by_node)
         self._places, self._sources = _layout(mlp.widths, self._nodes, by_node.device)
         self.weights = self.pack(by_node)
         self.gradient = torch.empty_like(self.weights)
@@ -57,6 +53,7 @@ class MlpStack:
             (layer, False) if layer.is_contiguous() else (layer.mT, True)
             for layer in _layers(self.gradient, mlp.widths, self._nodes)
         ]
+        self.blocks = [layer.view(self._nodes, -1) for layer, _ in self._gradients]
         self._buffers: dict[int, list[_Hidden]] = {}
         self._depth = self.weights.new_tensor(DEPTH)
         # Alpha dropout's affine map, which restores the mean and variance (Klambauer et al., 2017).
@@ -74,17 +71,21 @@ class MlpStack:
     def vector(self, node: int) -> Float32s:
         return self.weights.index_select(0, self._places[node]).cpu().numpy()
 
-    def backpropagate(self, batch: Batch, objective: Objective, limits: Tensor | None) -> None:
-        hidden = self._hidden(batch)
-        logits = self._forward(batch, hidden)
-        errors = self._backward(objective.gradient(logits, batch.targets).mul_(batch.shares), batch, hidden)
-        if limits is not None:
-            self._clip(errors, batch, hidden, limits)
-        inputs, unit = [batch.x.mT, *(layer.output for layer in hidden)], 1.0
-        for (gradient, flipped), error, below in zip(self._gradients, errors, inputs, strict=True):
-            left, right = (below, error) if flipped else (error, below)
-            gradient.baddbmm_(left, right.mT, beta=0, alpha=1 / unit)
-            unit = UNIT
+    def of(self, nodes: list[int]) -> "MlpStack":
+        return MlpStack(self._mlp, self.unpack(self.weights)[nodes])
+
+    def backpropagate(self, parts: Iterable[Batch], objective: Objective, limits: Tensor | None) -> None:
+        for part, batch in enumerate(parts):
+            hidden = self._hidden(batch)
+            outputs = self._forward(batch, hidden)
+            errors = self._backward(objective.gradient(outputs, batch.targets) * batch.shares, batch, hidden)
+            inputs, unit = [batch.x.mT, *(layer.output for layer in hidden)], 1.0
+            if limits is not None:
+                _clip(errors, inputs, limits)
+            for (gradient, flipped), error, below in zip(self._gradients, errors, inputs, strict=True):
+                left, right = (below, error) if flipped else (error, below)
+                gradient.baddbmm_(left, right.mT, beta=min(part, 1), alpha=1 / unit)
+                unit = UNIT
 
     def _forward(self, batch: Batch, hidden: list[_Hidden]) -> Tensor:
         below, unit = batch.x.mT, 1.0
@@ -112,18 +113,6 @@ class MlpStack:
             slope = SELU_SCALE
         return errors[::-1]
 
-    def _clip(self, errors: list[Tensor], batch: Batch, hidden: list[_Hidden], limits: Tensor) -> None:
-        """A row's gradient in a layer is the outer product of its error and input, so norms multiply."""
-        squares = _squared_norms(errors[0]).mul_(_squared_norms(batch.x.mT))
-        for error, below in zip(errors[1:], hidden, strict=True):
-            squares.addcmul_(_squared_norms(error), _squared_norms(below.output), value=UNIT**-2)
-        factors = limits / torch.maximum(squares.sqrt_(), limits)
-        if not squares.sum().isfinite():  # A row that overflows counts as zero, or the NaN would betray it.
-            for tensor in (factors, *errors, *(layer.output for layer in hidden)):
-                tensor.nan_to_num_(0, 0, 0)
-        for error in errors:
-            error.mul_(factors)
-
     def _hidden(self, batch: Batch) -> list[_Hidden]:
         rows = batch.x.shape[1]
         if rows not in self._buffers:
@@ -138,6 +127,20 @@ class MlpStack:
                 hidden[-1].selu = hidden[-1].scratch
             self._buffers = {rows: hidden}
         return self._buffers[rows]
+
+
+def _clip(errors: list[Tensor], inputs: list[Tensor], limits: Tensor) -> None:
+    """A row's gradient in a layer is the outer product of its error and input, so norms multiply."""
+    squares = _squared_norms(errors[0]).mul_(_squared_norms(inputs[0]))
+    for error, below in zip(errors[1:], inputs[1:], strict=True):
+        squares.addcmul_(_squared_norms(error), _squared_norms(below), value=UNIT**-2)
+    factors = limits / torch.maximum(squares.sqrt_(), limits)
+    if not squares.sum().isfinite():
+        inputs[0] = inputs[0].clone()  # the batch may be used again
+        for tensor in (factors, *errors, *inputs):
+            tensor.nan_to_num_(0, 0, 0)
+    for error in errors:
+        error.mul_(factors)
 
 
 def _squared_norms(columns: Tensor) -> Tensor:

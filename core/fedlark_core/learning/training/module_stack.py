@@ -1,91 +1,137 @@
-"""Any `nn.Module` as a stack of one node, differentiated by autograd."""
+"""Stacks of any `nn.Module`, differentiated by autograd: their memory, and training one node at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fedlark_core.arrays import Float32s
-from fedlark_core.learning.models.architecture import Architecture, flatten, trainable
-from fedlark_core.learning.models.randomness import seed_dropout
+from fedlark_core.learning.models.architecture import Architecture
+from fedlark_core.learning.models.watching import is_identical
+from fedlark_core.learning.models.weights import carried, reals, trainable
 from fedlark_core.learning.objectives import Objective
 from fedlark_core.learning.training.batches import Batch
 
-_PASS_ROWS = 4096  # a larger batch takes several passes, which bounds the memory for activations
-_PER_ROW_FLOATS = 2**23  # and this bounds the memory for DP-SGD's per-row gradients
+PASS_ROWS = 4096  # a larger batch takes several passes, which bounds the memory for activations
+_ALIGNMENT = 16  # floats in a cache line
 
 
-class ModuleStack:
-    """A `Stack` whose flat weights are the very memory of the module's parameters.
+class Member(NamedTuple):
+    """One node of a stack."""
 
-    With no seed, the module stays in evaluation mode.
-    """
+    weights: Float32s
+    generator: np.random.Generator | None
+    """With none, the module stays in evaluation mode."""
 
-    def __init__(self, architecture: Architecture, weights: Float32s, seed: int | None, device: str) -> None:
-        self._training = seed is not None
-        self._module = architecture.module(weights).to(device).train(self._training)
-        seed_dropout(self._module, np.random.default_rng(seed).spawn(1)[0])
-        self._parameters = trainable(self._module)
-        sizes = [parameter.numel() for parameter in self._parameters]
-        self.weights = torch.cat([parameter.detach().reshape(-1) for parameter in self._parameters])
+
+class ModuleStack(ABC):
+    """A `Stack` that holds each parameter as one (nodes, *shape) block."""
+
+    def __init__(self, architecture: Architecture, members: Sequence[Member], device: str) -> None:
+        self._architecture, self._template, self._device = architecture, architecture.template, device
+        self._like = list(trainable(self._template.module).values())
+        self._sizes = [reals(tensor).numel() for tensor in self._like]
+        self._members = list(members)
+        count = architecture.parameter_count
+        self._hold(
+            torch.from_numpy(np.array([each.weights[:count] for each in members], np.float32)).to(device)
+        )
+
+    def _hold(self, by_node: Tensor) -> None:
+        self.weights = self.pack(by_node)
         self.gradient = torch.zeros_like(self.weights)
-        self._gradients = self.gradient.split_with_sizes(sizes)
-        pieces = zip(self._parameters, self.weights.split_with_sizes(sizes), self._gradients, strict=True)
-        for parameter, values, gradient in pieces:
-            parameter.data = values.view(parameter.shape)
-            parameter.grad = gradient.view(parameter.shape)
+        self.blocks = self._blocks(self.gradient, len(by_node))
+        self._parameters, self._gradients = (
+            [
+                torch.view_as_complex(block.view(-1, *like.shape, 2))
+                if like.is_complex()
+                else block.view(len(block), *like.shape)
+                for block, like in zip(blocks, self._like, strict=True)
+            ]
+            for blocks in (self._blocks(self.weights, len(by_node)), self.blocks)
+        )
 
     def pack(self, by_node: Tensor) -> Tensor:
-        return by_node[0].clone()
+        flat = by_node.new_zeros(sum(self._spans(len(by_node))))
+        for block, piece in zip(self._blocks(flat, len(by_node)), by_node.split(self._sizes, 1), strict=True):
+            block.copy_(piece)
+        return flat
 
     def unpack(self, flat: Tensor) -> Tensor:
-        return flat[None].clone()
+        return torch.cat(self._blocks(flat, len(self._members)), 1)
+
+    def backpropagate(self, parts: Iterable[Batch], objective: Objective, limits: Tensor | None) -> None:
+        self.gradient.zero_()
+        with self._template.failing("in training"):
+            for part in parts:
+                self._add_gradient(part, objective, limits)
+
+    @abstractmethod
+    def vector(self, node: int) -> Float32s: ...
+
+    @abstractmethod
+    def of(self, nodes: list[int]) -> "ModuleStack": ...
+
+    @abstractmethod
+    def _add_gradient(self, batch: Batch, objective: Objective, limits: Tensor | None) -> None: ...
+
+    def _rows_to_run(self, batch: Batch) -> list[int]:
+        """For each node. Random numbers go by position, so padding must not depend on the other nodes."""
+        if self._members[0].generator and self._template.is_random and self._template.takes_padding:
+            return [batch.x.shape[1]] * len(batch.rows)
+        return batch.rows
+
+    def _spans(self, nodes: int) -> list[int]:
+        return [-(-nodes * size // _ALIGNMENT) * _ALIGNMENT for size in self._sizes]
+
+    def _blocks(self, flat: Tensor, nodes: int) -> list[Tensor]:
+        spans = flat.split_with_sizes(self._spans(nodes))
+        return [span[: nodes * size].view(nodes, size) for span, size in zip(spans, self._sizes, strict=True)]
+
+
+class SeparateStack(ModuleStack):
+    """Each node has an ordinary module, whose parameters are the very memory of the stack."""
+
+    def __init__(self, architecture: Architecture, members: Sequence[Member], device: str) -> None:
+        super().__init__(architecture, members, device)
+        self._modules = [
+            architecture.module(each.weights).to(device).train(bool(each.generator)) for each in members
+        ]
+        for node, module in enumerate(self._modules):
+            own = zip(trainable(module).values(), self._parameters, self._gradients, strict=True)
+            for parameter, values, gradient in own:
+                parameter.data, parameter.grad = values[node], gradient[node]
 
     def vector(self, node: int) -> Float32s:
-        return flatten(self._module)
+        layout, module = self._template.layout, self._modules[node]
+        for name, constant in layout.pinned.items():
+            if (
+                not is_identical(carried(module)[name].cpu(), constant)
+                and not self._members[node].weights[layout.places[name]].any()
+            ):
+                raise self._template.fault(f"changed its buffer {name!r}, whose values float32 cannot carry")
+        return layout.vector(module)
 
-    def backpropagate(self, batch: Batch, objective: Objective, limits: Tensor | None) -> None:
-        self.gradient.zero_()
-        rows = int(batch.shares.count_nonzero())
-        if rows == 0:
-            return
-        most_rows = _PASS_ROWS if limits is None else max(1, _PER_ROW_FLOATS // len(self.weights))
-        passes = -(-rows // most_rows)
-        for x, targets, shares in zip(
-            batch.x[0, :rows, :-1].clone().tensor_split(passes),
-            batch.targets[0, :, :rows].tensor_split(passes, dim=1),
-            batch.shares[0, :, :rows].tensor_split(passes, dim=1),
-            strict=True,
-        ):
-            if limits is None:
-                self._add_gradient(x, targets, shares, objective)
-            else:
-                self._add_clipped_gradient(x, targets, shares[0], objective, limits.view(()))
+    def of(self, nodes: list[int]) -> "ModuleStack":
+        members = [self._members[node]._replace(weights=self.vector(node)) for node in nodes]
+        return SeparateStack(self._architecture, members, self._device)
 
-    def _add_gradient(self, x: Tensor, targets: Tensor, shares: Tensor, objective: Objective) -> None:
-        training = self._training and len(x) > 1  # BatchNorm can take no statistics from a lone row
-        if training != self._module.training:
-            self._module.train(training)
-        with torch.enable_grad():
-            logits = self._module(x)
-        logits.backward((objective.gradient(logits.detach().T, targets) * shares).T)
+    def _add_gradient(self, batch: Batch, objective: Objective, limits: Tensor | None) -> None:
+        for node, rows in enumerate(self._rows_to_run(batch)):
+            generator = self._members[node].generator
+            for own in passes(rows, PASS_ROWS):
+                with torch.enable_grad():
+                    x = batch.x[node, own].clone()
+                    out = self._template.run(self._modules[node], x, [generator] if generator else [])
+                if out.requires_grad:
+                    errors = objective.gradient(out.detach().T, batch.targets[node, :, own])
+                    out.backward((errors * batch.shares[node, :, own]).T)
 
-    def _add_clipped_gradient(
-        self, x: Tensor, targets: Tensor, shares: Tensor, objective: Objective, limit: Tensor
-    ) -> None:
-        named = {
-            name: value.detach() for name, value in self._module.named_parameters() if value.requires_grad
-        }
 
-        def surrogate(parameters: dict[str, Tensor], row: Tensor, target: Tensor) -> Tensor:
-            logits: Tensor = torch.func.functional_call(self._module, parameters, row[None]).T
-            return (logits * objective.gradient(logits.detach(), target[:, None])).sum()
-
-        # One dropout mask for all rows: no row's gradient may depend on where it stands in the batch.
-        by_row = torch.vmap(torch.func.grad(surrogate), (None, 0, 1), randomness="same")(named, x, targets)
-        pieces = [piece.reshape(len(x), -1) for piece in by_row.values()]
-        norms = torch.stack([piece.norm(dim=1) for piece in pieces]).norm(dim=0)
-        factors = torch.minimum(shares, limit / norms)
-        if not norms.sum().isfinite():  # A row that overflows counts as zero, or the NaN would betray it.
-            factors, pieces = factors.nan_to_num(0), [piece.nan_to_num(0, 0, 0) for piece in pieces]
-        for gradient, piece in zip(self._gradients, pieces, strict=True):
-            gradient.addmv_(piece.T, factors)
+def passes(rows: int, most_rows: int) -> Iterator[slice]:
+    """Of like size."""
+    count = -(-rows // most_rows)
+    return (slice(rows * n // count, rows * (n + 1) // count) for n in range(count))

@@ -1,14 +1,13 @@
 """Train many nodes at once: sort their trainings into groups that fit the cache, and run the groups."""
 
-import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from fedlark_core.arrays import Float32s
 from fedlark_core.config.model import Recipe
@@ -18,26 +17,13 @@ from fedlark_core.learning.models.randomness import seeded_torch
 from fedlark_core.learning.objectives import CLASSIFICATION, Objective, Targets
 from fedlark_core.learning.training.batches import Feed, Sampler
 from fedlark_core.learning.training.group import Group
+from fedlark_core.learning.training.grouping import Grouping, groups
 from fedlark_core.learning.training.inputs import DpSgd, Moments, Trained, Training
 from fedlark_core.learning.training.mlp_stack import MlpStack
-from fedlark_core.learning.training.module_stack import ModuleStack
+from fedlark_core.learning.training.module_stack import Member, SeparateStack
 from fedlark_core.learning.training.stack import Stack
 
 __all__ = ["DpSgd", "Moments", "Trained", "Training", "check_device", "gradient", "train"]
-
-_GROUP_FLOATS = {"cpu": 2**20, "cuda": 2**26}  # a group's working set: within a CPU's cache, or filling a GPU
-_CHUNK_FLOATS = 2**18  # rows gathered ahead for one node
-_MOST_CHUNK_STEPS = 32
-
-
-class _Kind(NamedTuple):
-    """What trainings must have in common to step together."""
-
-    batch_rows: int
-    full_batch: bool
-    private: bool
-    corrected: bool
-    resumed_steps: int | None
 
 
 def train(
@@ -60,31 +46,31 @@ def train(
         for n, training in enumerate(trainings)
         if training.steps > 0 and (len(training.y) or (training.privacy and training.privacy.public_rows))
     }
-    groups = _groups(architecture, samplers, device, threads)
-    workers = min(threads, len(groups))
+    groupings = groups(architecture, samplers, device, threads)
+    workers = min(threads, len(groupings))
+    template = None if architecture.mlp else architecture.template
+    # The trial ran on the CPU, so it cannot tell which of a GPU's kernels draw on torch's generator.
+    borrows = template and (template.borrows_generator or (template.is_random and device != "cpu"))
 
-    def run(members: list[int]) -> list[Trained]:
-        own = [samplers[member] for member in members]
-        chunk_steps = _CHUNK_FLOATS // (
-            _kind(own[0]).batch_rows * (architecture.inputs + architecture.classes)
-        )
-        borrows = not architecture.mlp and architecture.uses_torch_generator
+    def run(grouping: Grouping) -> list[Trained]:
+        own = [samplers[member] for member in grouping.members]
         with (
-            seeded_torch(own[0].training.seed) if borrows else nullcontext(),
-            torch.inference_mode() if architecture.mlp else torch.no_grad(),
+            seeded_torch(own[0].training.seed, device) if borrows else nullcontext(),
+            torch.inference_mode(False),
+            torch.no_grad(),
             _cores(1 if architecture.mlp else threads // workers),
         ):
-            return Group(
-                architecture, recipe, objective, own, min(max(chunk_steps, 1), _MOST_CHUNK_STEPS), device
-            ).run()
+            return Group(architecture, recipe, objective, own, grouping, device).run()
 
     if workers > 1:
         with _cores(1), ThreadPoolExecutor(workers) as pool:
-            outcomes = list(pool.map(run, groups))
+            outcomes = list(pool.map(run, groupings))
     else:
-        outcomes = [run(members) for members in groups]
+        outcomes = [run(grouping) for grouping in groupings]
     results = {
-        n: result for group in zip(groups, outcomes, strict=True) for n, result in zip(*group, strict=True)
+        n: result
+        for grouping, outcome in zip(groupings, outcomes, strict=True)
+        for n, result in zip(grouping.members, outcome, strict=True)
     }
     return [
         results.get(n) or Trained(training.weights.copy(), 0, 0, training.moments)
@@ -95,7 +81,7 @@ def train(
 def gradient(
     architecture: Architecture,
     weights: Float32s,
-    x: Float32s,
+    x: NDArray[Any],
     y: Targets,
     objective: Objective = CLASSIFICATION,
 ) -> Float32s:
@@ -107,10 +93,10 @@ def gradient(
     stack: Stack = (
         MlpStack(architecture.mlp, as_tensor(weights)[None])
         if architecture.mlp
-        else ModuleStack(architecture, weights, None, "cpu")
+        else SeparateStack(architecture, [Member(weights, None)], "cpu")
     )
-    feed = Feed([Sampler(training, None)], objective, architecture.classes, None, 1, "cpu")
-    stack.backpropagate(feed.batch(0), objective, None)
+    feed = Feed(architecture, objective, [Sampler(training, None)], len(y), "cpu", training=False)
+    stack.backpropagate(feed.parts(0), objective, None)
     return stack.unpack(stack.gradient)[0].numpy()
 
 
@@ -123,46 +109,13 @@ def check_device(device: str) -> None:
 
 def _check(architecture: Architecture, training: Training) -> None:
     architecture.check_weights(training.weights)
-    if training.x.shape != (len(training.y), architecture.inputs):
-        raise FedlarkError(
-            f"expected {len(training.y)} rows of {architecture.inputs} columns, got {training.x.shape}"
-        )
+    architecture.check_rows(training.x)
+    if len(training.x) != len(training.y):
+        raise FedlarkError(f"there are {len(training.x)} rows, but targets for {len(training.y)}")
     if training.privacy:
         architecture.check_private()
         if training.validation is not None:
             raise FedlarkError("DP-SGD cannot stop early: the validation rows would steer it without noise")
-
-
-def _kind(sampler: Sampler) -> _Kind:
-    training, rows = sampler.training, math.ceil(sampler.batch_rows)
-    step = max(16, 2 ** (rows.bit_length() - 3))  # batches within a quarter of each other are padded alike
-    return _Kind(
-        batch_rows=-(-rows // step) * step,
-        full_batch=sampler.full_batch,
-        private=training.privacy is not None,
-        corrected=training.correction is not None,
-        resumed_steps=training.moments.steps if training.moments else None,
-    )
-
-
-def _groups(
-    architecture: Architecture, samplers: dict[int, Sampler], device: str, threads: int
-) -> list[list[int]]:
-    """Training numbers by group. Long trainings go together, and first, so that threads finish together."""
-    longest_first = sorted(samplers, key=lambda number: -samplers[number].training.steps)
-    if not architecture.mlp:
-        return [[number] for number in longest_first]
-    by_kind = defaultdict(list)
-    for number in longest_first:
-        by_kind[_kind(samplers[number])].append(number)
-    groups: list[list[int]] = []
-    for kind, numbers in by_kind.items():
-        units = architecture.inputs + 2 * sum(architecture.mlp.widths[1:])
-        node_floats = 3 * architecture.size + kind.batch_rows * units
-        needed = math.ceil(len(numbers) * node_floats / _GROUP_FLOATS[torch.device(device).type])
-        count = min(len(numbers), math.ceil(needed / threads) * threads)
-        groups += [part.tolist() for part in np.array_split(numbers, count)]
-    return groups
 
 
 @contextmanager

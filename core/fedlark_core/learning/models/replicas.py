@@ -1,0 +1,156 @@
+"""One module standing for many nodes' modules: vmap runs its code once, on all their tensors."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedlark_core.learning.models.substitutes import (
+    CHANNELS_LAST,
+    NEEDED_BY_VMAP,
+    Substitutes,
+    substituting,
+    with_own_draws,
+)
+from fedlark_core.learning.models.template import Template
+from fedlark_core.learning.models.weights import reals, trainable
+
+Generators = Sequence[np.random.Generator]
+_LEAST_NORM = 1e-18  # the square of anything less may round to zero
+
+
+class Outer(NamedTuple):
+    """Each row's gradient in a matrix, as the two vectors whose outer product it is."""
+
+    errors: Tensor
+    inputs: Tensor
+
+    def norms(self) -> Tensor:
+        errors, inputs = (torch.linalg.vector_norm(each, dim=2).clamp_min_(_LEAST_NORM) for each in self)
+        return errors * inputs
+
+    def total(self, factors: Tensor) -> Tensor:
+        return torch.bmm((self.errors * factors[..., None]).mT, self.inputs)
+
+
+class Whole(NamedTuple):
+    """Each row's gradient in a parameter, as (nodes, rows, floats)."""
+
+    slopes: Tensor
+
+    def norms(self) -> Tensor:
+        norms: Tensor = torch.linalg.vector_norm(self.slopes, dim=2)
+        return norms
+
+    def total(self, factors: Tensor) -> Tensor:
+        return torch.bmm(factors[:, None], self.slopes)
+
+
+class Replicas:
+    """Takes `module` over. The nodes share its constants, and bring their own parameters and changing buffers.
+
+    Every tensor that goes in or comes out has the nodes first.
+    """
+
+    def __init__(self, template: Template, module: nn.Module) -> None:
+        self._template, self._module = template, module.train()
+        own = [*trainable(module).values(), *map(module.get_buffer, template.changing_buffers)]
+        holders: list[Any] = [
+            each for layer in module.modules() for each in (layer._parameters, layer._buffers)
+        ]
+        self._slots = [
+            [(holder, key) for holder in holders for key, held in holder.items() if held is tensor]
+            for tensor in own
+        ]
+        self._substitutes = {**NEEDED_BY_VMAP, **(CHANNELS_LAST if own[0].is_cpu else {})}
+        for layer in module.modules():
+            if isinstance(layer, nn.RNNBase):  # it would ask vmap's tensors for their address, on a GPU
+                layer.flatten_parameters = lambda: None  # type: ignore[method-assign]
+
+    def outputs(
+        self, parameters: Sequence[Tensor], buffers: Sequence[Tensor], x: Tensor, generators: Generators
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        """(nodes, rows, outputs), and the buffers as the pass left them."""
+
+        def one_node(x: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
+            out = self._call(tensors, x, self._substitutes, generators)
+            return out, *(holder[key] for (holder, key), *_ in self._slots[len(parameters) :])
+
+        out, *after = torch.vmap(one_node, randomness="different")(x, *parameters, *buffers)
+        return out, [each.detach().contiguous() for each in after]
+
+    def row_by_row(self, parameters: Sequence[Tensor], x: Tensor, generators: Generators) -> "RowPass":
+        """A pass in which each row is a batch of its own, so that no row can touch another.
+
+        A node's rows share their random numbers, so that none depends on its place in the batch.
+        """
+        nodes, rows = x.shape[:2]
+        shared = {
+            n: each.detach() for n, each in enumerate(parameters) if each.dim() == 3 and not each.is_complex()
+        }
+        # Views that repeat the parameters for each row, and zeros to add to each dense layer's output.
+        copies = [
+            each.detach()[:, None].expand(-1, rows, *each.shape[1:]).requires_grad_() for each in parameters
+        ]
+        taps = {
+            n: each.new_zeros(()).expand(nodes, rows, each.shape[1]).requires_grad_()
+            for n, each in shared.items()
+        }
+
+        def one_row(
+            x: Tensor, copies: list[Tensor], taps: dict[int, Tensor], shared: dict[int, Tensor]
+        ) -> Any:
+            numbers, inputs = {id(copies[n]): n for n in shared}, {}
+
+            def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+                n = numbers.pop(id(weight), None)
+                if n is None or input.numel() != weight.shape[1] or torch.is_autocast_enabled(x.device.type):
+                    return functional.linear(input, weight, bias)
+                inputs[n] = input.detach().reshape(-1)
+                return functional.linear(input, shared[n]) + (taps[n] if bias is None else taps[n] + bias)
+
+            return self._call(copies, x[None], self._substitutes | {functional.linear: linear}, generators)[
+                0
+            ], inputs
+
+        one_node = torch.vmap(one_row, (0, 0, 0, None), randomness="same")
+        out, inputs = torch.vmap(one_node, randomness="different" if nodes > 1 else "same")(
+            x, copies, taps, shared
+        )
+        return RowPass(out, copies, {n: taps[n] for n in inputs}, inputs)
+
+    def _call(
+        self, tensors: Sequence[Tensor], x: Tensor, substitutes: Substitutes, generators: Generators
+    ) -> Tensor:
+        for slots, tensor in zip(self._slots, tensors, strict=True):
+            for holder, key in slots:
+                holder[key] = tensor
+        with substituting(with_own_draws(substitutes, self._template.random_functions, generators)):
+            return self._template.call(self._module, x)
+
+
+class RowPass(NamedTuple):
+    """What `Replicas.row_by_row` computed, and the means to differentiate it."""
+
+    outputs: Tensor
+    copies: list[Tensor]
+    taps: dict[int, Tensor]
+    inputs: dict[int, Tensor]
+
+    def gradients(self, errors: Tensor) -> dict[int, Outer | Whole]:
+        """By the parameter's number, for those in use. Dense layers' are never multiplied out (Goodfellow, 2015)."""
+        slopes = torch.autograd.grad(
+            self.outputs, [*self.copies, *self.taps.values()], errors, allow_unused=True
+        )
+        tapped = zip(self.taps, slopes[len(self.copies) :], strict=True)
+        outers = {n: Outer(error, self.inputs[n]) for n, error in tapped if error is not None}
+        found: dict[int, Outer | Whole] = dict(outers)
+        for n, slope in enumerate(slopes[: len(self.copies)]):
+            if slope is not None:
+                if n in outers:  # the matrix was used again
+                    slope = slope + outers[n].errors[..., None] * outers[n].inputs[..., None, :]
+                found[n] = Whole(reals(slope).reshape(*errors.shape[:2], -1))
+        return found

@@ -1,0 +1,262 @@
+"""A model's module: built, tried once so that any fault is named before training, and copied for each use."""
+
+import copy
+import random
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from fedlark_core.errors import FedlarkError
+from fedlark_core.learning.models.examples import ExampleType
+from fedlark_core.learning.models.randomness import seeded_torch
+from fedlark_core.learning.models.substitutes import Function, for_large_layers, substituting, with_own_draws
+from fedlark_core.learning.models.watching import Meter, RandomFunctions, Snapshot, is_identical
+from fedlark_core.learning.models.weights import Layout, carried, is_carried_exactly, reals, trainable
+
+TRIAL_ROWS = 5
+
+# They are about how the trainer uses torch, which is nothing that a user could change.
+warnings.filterwarnings(
+    "ignore", "There is a performance drop because we have not yet implemented the batching"
+)
+warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
+
+
+class Template:
+    """A module from examples to `outputs` numbers each, and what a trial showed of its habits."""
+
+    def __init__(
+        self, name: str, factory: Callable[[], nn.Module], example: ExampleType, outputs: int
+    ) -> None:
+        self.name, self.outputs = name, outputs
+        self._factory, self._example = factory, example
+        self._fails_on_one_row = self._is_rebuilt = False
+        self.random_functions: set[Function] = set()
+        """Those that it calls in training, if they can all draw from a node's own generator."""
+        self.borrows_generator = False
+        """True if it needs torch's one generator instead."""
+        self.module = self.build(0)
+        self._largest_matrix = max(
+            (each.numel() for each in self.module.parameters() if each.dim() == 2), default=0
+        )
+        self._check_parameters()
+        with trial(), self.failing("in training"):
+            self._is_rebuilt = not self._copies_faithfully()
+            self._fails_on_one_row = not self._takes_one_row()
+            self._try_training()
+        self.layout = Layout(self.module, self.changing_buffers)
+
+    def build(self, seed: int) -> nn.Module:
+        """A new module with fresh weights, in evaluation mode."""
+        with trial(seed), torch.no_grad():
+            with self.failing("to be built"):
+                module = self._factory()
+            if not isinstance(module, nn.Module):
+                raise self.fault(f"must be a torch.nn.Module, but its factory gave {type(module).__name__}")
+            module = getattr(module, "_orig_mod", module).cpu().eval()  # what torch.compile wrapped
+            types = {each.dtype for each in module.parameters()} - {torch.float32, torch.complex64}
+            for parameter in module.parameters():
+                if parameter.dtype in types and (parameter.is_floating_point() or parameter.is_complex()):
+                    parameter.data = parameter.to(
+                        torch.complex64 if parameter.is_complex() else torch.float32
+                    )
+            cast = (
+                f", once its {types.pop()} weights are cast to the 32 bits in which they travel"
+                if types
+                else ""
+            )
+            with self.failing(f"on {self._example}{cast}"):
+                try:
+                    self.call(module, self.trial_rows())  # this also gives lazy layers their weights
+                except RuntimeError:  # a buffer made from numpy has 64 bits, often by accident
+                    self.call(module.float(), self.trial_rows())
+        return module
+
+    def copy(self) -> nn.Module:
+        return self.build(0) if self._is_rebuilt else copy.deepcopy(self.module)
+
+    def call(self, module: nn.Module, x: Tensor) -> Tensor:
+        """(rows, outputs) in float32. The module may write to `x`."""
+        if len(x) > 1 or not self._fails_on_one_row:
+            return self._as_rows(module(x), len(x))
+        # BatchNorm can take no statistics from a lone row, and `squeeze` would take its axis away.
+        norms = [layer for layer in module.modules() if isinstance(layer, _BatchNorm) and layer.training]
+        for layer in norms:
+            layer.eval()
+        out = self.call(module, torch.cat([x, x]))[:1]
+        for layer in norms:
+            layer.train()
+        return out
+
+    def run(self, module: nn.Module, x: Tensor, generators: Sequence[np.random.Generator] = ()) -> Tensor:
+        """`call`, for one node's module by itself. Training needs the node's generator."""
+        faster = for_large_layers(x, self._largest_matrix)
+        with substituting(with_own_draws(faster, self.random_functions if generators else (), generators)):
+            return self.call(module, x)
+
+    def trial_rows(self, count: int = TRIAL_ROWS, seed: int = 0) -> Tensor:
+        dtype = torch.complex64 if self._example.is_complex else torch.float32
+        return torch.randn(
+            count, *self._example.shape, dtype=dtype, generator=torch.Generator().manual_seed(seed)
+        )
+
+    def fault(self, cause: str) -> FedlarkError:
+        return FedlarkError(f"model {self.name!r} {cause}")
+
+    @contextmanager
+    def failing(self, when: str) -> Iterator[None]:
+        """Turns whatever the module's own code raises into one line."""
+        try:
+            yield
+        except FedlarkError:
+            raise
+        except Exception as error:
+            raise self.fault(f"fails {when}: {cause_of(error)}") from error
+
+    @property
+    def is_random(self) -> bool:
+        return self.borrows_generator or bool(self.random_functions)
+
+    @cached_property
+    def mixes_rows(self) -> bool:
+        """Whether, in training, a row's outputs depend on the other rows of its batch."""
+        x, other = self.trial_rows(), self.trial_rows(seed=1)
+        other[2] = x[2]
+        return not is_identical(*(self._outputs(rows, training=True)[2] for rows in (x, other)))
+
+    @cached_property
+    def takes_padding(self) -> bool:
+        """Whether more rows in a batch would change nothing for the others."""
+        if self.changing_buffers or self.hidden_state or self.borrows_generator or self.mixes_rows:
+            return False
+        x, training = self.trial_rows(), not self.is_random
+        return agree(self._outputs(x, training)[:1], self._outputs(x[:1], training))
+
+    def _outputs(self, x: Tensor, training: bool) -> Tensor:
+        with trial(), self.failing("in training"):
+            return self.call(self.copy().train(training), x.clone()).detach()
+
+    def _as_rows(self, out: object, rows: int) -> Tensor:
+        if not isinstance(out, Tensor):
+            raise self.fault(f"must give one tensor, but gave a {type(out).__name__}")
+        if out.is_complex():
+            raise self.fault("must give real outputs, but gave complex ones: end it with abs or view_as_real")
+        if out.numel() != rows * self.outputs or (rows > 1 and len(out) != rows):
+            raise self.fault(
+                f"must give {self.outputs} outputs a row, but gave shape {tuple(out.shape)} for {rows} rows"
+            )
+        return out.reshape(rows, self.outputs).float()
+
+    def _check_parameters(self) -> None:
+        if not trainable(self.module):
+            raise self.fault("has no trainable parameters")
+        for name, tensor in self.module.named_parameters():
+            if tensor.layout != torch.strided:
+                raise self.fault(f"has a sparse parameter, {name!r}: make it dense")
+            if tensor.requires_grad and not tensor.isfinite().all():
+                raise self.fault(f"has a trainable parameter that is not finite, {name!r}: make it a buffer")
+
+    def _copies_faithfully(self) -> bool:
+        """A deep copy loses hooks on tensors, and its closures still point into the original."""
+        fresh = self.build(0)
+        if {*map(id, fresh.parameters())} & {*map(id, self.module.parameters())}:
+            return True  # its factory keeps handing out the same layers, so only a copy can be a node's own
+        if is_scripted(fresh) or has_hooks(fresh):
+            return False
+        with suppress(Exception):
+            copied = copy.deepcopy(fresh)
+            return agree(
+                *(self.gradient(module.train(), self.trial_rows(seed=1)) for module in (copied, fresh))
+            )
+        return False
+
+    def _takes_one_row(self) -> bool:
+        with suppress(Exception):
+            for training in (False, True):
+                self.call(self.copy().train(training), self.trial_rows(1))
+            return True
+        return False
+
+    def _try_training(self) -> None:
+        module, x = self.copy().train(), self.trial_rows()
+        before, python_generators = Snapshot(module), _python_generators()
+        with RandomFunctions() as functions:
+            out = self.call(module, x.clone())
+        if not out.requires_grad:
+            raise self.fault("cannot be trained: no gradient leads from its outputs to its parameters")
+        self.uses_python_generator = python_generators != _python_generators()
+        changed, buffers = before.changed(), carried(module).keys() - dict(module.named_parameters()).keys()
+        self.changing_buffers = [name for name in changed if name in buffers]
+        self.hidden_state = [name for name in changed if name not in buffers]
+        """What else changes in a training pass: attributes, unsaved buffers, or parameters."""
+        self._check_changes(carried(self.module), carried(module))
+        self.random_functions = functions.found
+        with Meter() as meter:  # backwards too, where a checkpoint draws again
+            self.gradient(self.copy().train(), x, [np.random.default_rng(0)])
+        if meter.draws:
+            self.random_functions, self.borrows_generator = set(), True
+        self.call(module, self.trial_rows(1))
+
+    def _check_changes(self, before: dict[str, Tensor], after: dict[str, Tensor]) -> None:
+        for name in before | after:
+            if name not in before or name not in after or before[name].shape != after[name].shape:
+                raise self.fault(f"cannot be averaged: its buffer {name!r} changes shape in training")
+        for name in self.changing_buffers:
+            if not is_carried_exactly(
+                before[name].float() if before[name].is_floating_point() else before[name]
+            ):
+                raise self.fault(
+                    f"cannot be averaged: its buffer {name!r} changes in training, from a value beyond 16 million"
+                )
+
+    def gradient(
+        self, module: nn.Module, x: Tensor, generators: Sequence[np.random.Generator] = ()
+    ) -> Tensor:
+        """For a trial: of a fixed mixture of the outputs, in all trainable parameters."""
+        with seeded_torch(0, str(x.device)):
+            module.zero_grad()
+            self.run(module, x.clone(), generators).backward(self.trial_errors(len(x)).to(x.device))
+        slopes = [
+            torch.zeros_like(each) if each.grad is None else each.grad for each in trainable(module).values()
+        ]
+        return torch.cat([reals(each.to_dense()).reshape(-1) for each in slopes])
+
+    def trial_errors(self, rows: int) -> Tensor:
+        return torch.randn(self.outputs, generator=torch.Generator().manual_seed(0)).expand(rows, -1)
+
+
+@contextmanager
+def trial(seed: int = 0, device: str = "cpu") -> Iterator[None]:
+    """With seeded randomness and with gradients, whatever the caller has set."""
+    with seeded_torch(seed, device), torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
+def agree(one: Tensor, other: Tensor, roughly: bool = False) -> bool:
+    """Up to rounding in float32, or `roughly` in 16 bits. NaN agrees with nothing."""
+    return bool((one - other).norm() <= (0.05 if roughly else 1e-4) * other.norm())
+
+
+def is_scripted(module: nn.Module) -> bool:
+    return any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules())
+
+
+def has_hooks(module: nn.Module) -> bool:
+    return any(each._backward_hooks or each._post_accumulate_grad_hooks for each in module.parameters())
+
+
+def cause_of(error: Exception) -> str:
+    """In one line. TorchScript puts it last, after a traceback of its own."""
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    return lines[-1] if "TorchScript" in lines[0] else lines[0]
+
+
+def _python_generators() -> object:
+    _, key, *place = np.random.get_state()
+    return random.getstate(), np.asarray(key).tobytes(), place
