@@ -7,7 +7,7 @@ flower_round.py ADDRESS client INDEX
 import sys
 from pathlib import Path
 
-import workload_w as w
+from workloads import W, current_weights, torch_epoch
 
 
 def server(address, nodes, progress_file):
@@ -28,10 +28,10 @@ def client(address, index):
 
     class Trainer(NumPyClient):
         def get_parameters(self, config):
-            return w.current_weights()
+            return current_weights(W)
 
         def fit(self, parameters, config):
-            return w.torch_epoch(parameters, int(index)), w.TRAIN_ROWS, {}
+            return torch_epoch(W, parameters, int(index)), W.train_rows, {}
 
     start_client(server_address=address, client=Trainer().to_client(), insecure=True)
 

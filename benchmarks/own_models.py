@@ -1,7 +1,16 @@
 """Models as a user would write them, in plain torch. The peers' environments import this file too."""
 
+from itertools import pairwise
+
 import torch
 from torch import nn
+
+
+def student(inputs, outputs):
+    """The built-in model of that name, for the peers."""
+    widths = pairwise([inputs, 50, 50, 50, 50])
+    hidden = [layer for shape in widths for layer in (nn.Linear(*shape), nn.SELU())]
+    return nn.Sequential(*hidden, nn.AlphaDropout(0.5), nn.Linear(50, outputs))
 
 
 def mlp(inputs, outputs, width=64):

@@ -1,17 +1,18 @@
-"""Workload W on a peer's simulator: `peer_simulators.py flower|pfl NODES ROUNDS`, in the peer's own Python.
+"""`peer_simulators.py flower|pfl WORKLOAD NODES ROUNDS`: a peer's simulator, in the peer's own Python.
 
 The last line printed is the time at which each round ended. `simulation.py` starts this.
 """
 
 import json
+import os
 import sys
 import time
 from functools import partial
 
-import workload_w as w
+import workloads as w
 
 
-def flower(nodes, rounds, mark):
+def flower(workload, nodes, rounds, mark):
     from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
     from flwr.clientapp import ClientApp
     from flwr.serverapp import ServerApp
@@ -23,9 +24,12 @@ def flower(nodes, rounds, mark):
     @client.train()
     def train(message, context):
         weights = w.torch_epoch(
-            message.content["arrays"].to_numpy_ndarrays(), context.node_config["partition-id"]
+            workload, message.content["arrays"].to_numpy_ndarrays(), context.node_config["partition-id"]
         )
-        content = {"arrays": ArrayRecord(weights), "metrics": MetricRecord({"num-examples": w.TRAIN_ROWS})}
+        content = {
+            "arrays": ArrayRecord(weights),
+            "metrics": MetricRecord({"num-examples": workload.train_rows}),
+        }
         return Message(RecordDict(content), reply_to=message)
 
     @server.main()
@@ -42,14 +46,14 @@ def flower(nodes, rounds, mark):
         grid.send_and_receive = poll_quickly
         strategy = FedAvg(fraction_evaluate=0.0, min_available_nodes=nodes, min_train_nodes=nodes)
         strategy.start(
-            grid, ArrayRecord(w.current_weights()), num_rounds=rounds, evaluate_fn=lambda *_: mark()
+            grid, ArrayRecord(w.current_weights(workload)), num_rounds=rounds, evaluate_fn=lambda *_: mark()
         )
 
     one_actor_a_core = {"client_resources": {"num_cpus": 1, "num_gpus": 0}}
     run_simulation(server, client, nodes, backend_config=one_actor_a_core)
 
 
-def pfl(nodes, rounds, mark):
+def pfl(workload, nodes, rounds, mark):
     import torch
     from pfl import algorithm, hyperparam
     from pfl.aggregate.simulate import SimulatedBackend
@@ -63,11 +67,11 @@ def pfl(nodes, rounds, mark):
             mark()
             return False, Metrics()
 
-    module = w.torch_model()
+    module = w.torch_model(workload)
     module.loss = lambda x, y, eval=False: torch.nn.functional.cross_entropy(module.train()(x), y)
     module.metrics = lambda x, y, eval=True: {}
     users = FederatedDataset(
-        lambda index: dataset.Dataset(w.training_tensors(index)),
+        lambda index: dataset.Dataset(w.training_tensors(workload, index)),
         sampling.get_user_sampler("minimize_reuse", list(range(nodes))),
     )
     schedule = algorithm.NNAlgorithmParams(
@@ -80,10 +84,12 @@ def pfl(nodes, rounds, mark):
         schedule,
         SimulatedBackend(users, None),
         PyTorchModel(
-            module, partial(torch.optim.SGD, momentum=0.9), torch.optim.SGD(module.parameters(), lr=1)
+            module,
+            partial(torch.optim.SGD, momentum=w.MOMENTUM, fused=True),
+            torch.optim.SGD(module.parameters(), lr=1),
         ),
         hyperparam.NNTrainHyperParams(
-            local_learning_rate=0.001, local_num_epochs=1, local_batch_size=w.BATCH_ROWS
+            local_learning_rate=w.RATE, local_num_epochs=1, local_batch_size=workload.batch_rows
         ),
         hyperparam.NNEvalHyperParams(local_batch_size=None),
         callbacks=[Marker()],
@@ -93,5 +99,11 @@ def pfl(nodes, rounds, mark):
 if __name__ == "__main__":
     ends_s = []
     simulate = {"flower": flower, "pfl": pfl}[sys.argv[1]]
-    simulate(int(sys.argv[2]), int(sys.argv[3]), lambda: ends_s.append(time.perf_counter()))
-    print(json.dumps(ends_s))
+    simulate(
+        w.WORKLOADS[sys.argv[2]],
+        int(sys.argv[3]),
+        int(sys.argv[4]),
+        lambda: ends_s.append(time.perf_counter()),
+    )
+    if os.environ.get("RANK", "0") == "0":
+        print(json.dumps(ends_s))

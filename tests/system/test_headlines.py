@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-import workload_w as w
+from workloads import W
 
 import fedlark
 from fedlark_cloud.runs.comparison import gains_points, harmed
@@ -35,14 +35,14 @@ def test_lean_reaches_the_published_schemes_loss_on_far_less_modelled_energy():
 
 def test_a_stacked_epoch_of_the_timed_workload_equals_a_plain_torch_loop():
     """Without dropout, whose masks torch would draw otherwise."""
-    student = architecture(ModelSpec(**w.SETTINGS["model"] | {"dropout": 0}), w.WIDTHS[0], 2)
-    recipe, start = Recipe(**w.SETTINGS["recipe"]), student.initial(0)
-    steps = -(-w.TRAIN_ROWS // w.BATCH_ROWS)
+    student = architecture(ModelSpec(dropout=0), W.inputs, 2)
+    recipe, start = Recipe(**W.settings["recipe"]), student.initial(0)
+    steps = W.epoch_steps
     nodes = [
-        Training(start, *(part[: w.TRAIN_ROWS] for part in w.node_rows(index)), steps, seed=index)
+        Training(start, *(part[: W.train_rows] for part in W.node_rows(index)), steps, seed=index)
         for index in range(8)
     ]
     for node, stacked in zip(nodes, train(student, recipe, nodes), strict=True):
         expected = ordinary_torch(student, recipe, node) - start
-        assert stacked.rows == w.TRAIN_ROWS
+        assert stacked.rows == W.train_rows
         assert np.linalg.norm(stacked.weights - start - expected) < 1e-3 * np.linalg.norm(expected)

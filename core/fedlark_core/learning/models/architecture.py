@@ -127,13 +127,11 @@ class Architecture:
         template, modules = self.template, vars(self._evaluators)
         if device not in modules or template.hidden_state:
             modules[device] = template.copy().to(device)
-        module = template.layout.load(modules[device], as_tensor(weights))
+        run = template.alone(template.layout.load(modules[device], as_tensor(weights)))
 
         def forward(rows: NDArray[Any]) -> Tensor:
             with template.failing("on these rows"):  # they are copied, as a module may write to its input
-                return template.run(
-                    module, torch.from_numpy(np.array(rows, self.example.dtype, order="C")).to(device)
-                )
+                return run(torch.from_numpy(np.array(rows, self.example.dtype, order="C")).to(device))
 
         return forward
 

@@ -55,7 +55,9 @@ def conv2d(
     def layer(nodes: int, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return functional.conv2d(x, weight, bias, stride, padding, dilation, groups * nodes)
 
-    out = _over_channels(layer, 1, input.reshape(-1, *input.shape[-3:]), weight, *([] if bias is None else [bias]))
+    out = _over_channels(
+        layer, 1, input.reshape(-1, *input.shape[-3:]), weight, *([] if bias is None else [bias])
+    )
     return out if input.dim() == 4 else out[0]
 
 
@@ -86,7 +88,9 @@ def max_pool1d(
     return per_channel(functional.max_pool2d, input.unsqueeze(-2), *line, **named).squeeze(-2)
 
 
-def avg_pool1d(input: Tensor, kernel_size: Any, stride: Any = None, padding: Any = 0, *options: Any, **named: Any) -> Tensor:
+def avg_pool1d(
+    input: Tensor, kernel_size: Any, stride: Any = None, padding: Any = 0, *options: Any, **named: Any
+) -> Tensor:
     line = _line(kernel_size, 1), _line(stride or kernel_size, 1), _line(padding, 0)
     return per_channel(functional.avg_pool2d, input.unsqueeze(-2), *line, *options, **named).squeeze(-2)
 

@@ -1,13 +1,15 @@
 """Keeping a module's randomness tied to one node's seed, although torch has one generator a device."""
 
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fedlark_core.arrays import Float32s
@@ -31,6 +33,33 @@ def seeded_torch(seed: int, device: str = "cpu") -> Iterator[None]:
 def module_generator(seed: int) -> np.random.Generator:
     """For a node's module, apart from the generator that draws its batches."""
     return np.random.default_rng(seed).spawn(1)[0]
+
+
+def seed_dropout(module: nn.Module, generator: np.random.Generator) -> nn.Module:
+    """Has each `nn.Dropout` draw what `OwnDraws` would give it, without the cost of watching every call."""
+    for layer in module.modules():
+        if type(layer) is nn.Dropout:
+            layer.forward = partial(_dropout, weakref.proxy(layer), generator)  # type: ignore[method-assign]
+    return module
+
+
+def _dropout(layer: nn.Dropout, generator: np.random.Generator, input: Tensor) -> Tensor:
+    if not (layer.training and 0 < layer.p < 1):
+        return nn.Dropout.forward(layer, input)
+    mask = _bernoulli([generator], input, 1 - layer.p, value=1 / (1 - layer.p))
+    return input.mul_(mask) if layer.inplace else input * mask
+
+
+def _bernoulli(
+    generators: Sequence[np.random.Generator], like: Tensor, probability: float, value: float = 1
+) -> Tensor:
+    """`value` with this probability, and otherwise 0."""
+    count = like.numel() // len(generators)
+    words = np.array([each.bit_generator.random_raw(-(-count // 4)) for each in generators])
+    drawn = (words.view(np.uint16)[:, :count] >= round((1 - probability) * _LEVELS)).astype(np.float32)
+    if value != 1:
+        drawn *= value
+    return torch.from_numpy(drawn.reshape(like.shape)).to(like)
 
 
 class DispatchMode(TorchDispatchMode):
@@ -78,10 +107,7 @@ class OwnDraws(DispatchMode):
         return func(*args, **kwargs)
 
     def _bernoulli(self, like: Tensor, probability: float = 0.5) -> Tensor:
-        count = like.numel() // len(self._generators)
-        words = np.array([each.bit_generator.random_raw(-(-count // 4)) for each in self._generators])
-        kept = words.view(np.uint16)[:, :count] >= round((1 - probability) * _LEVELS)
-        return torch.from_numpy(kept.view(np.uint8)).to(like).view(like.shape)
+        return _bernoulli(self._generators, like, probability)
 
     def _normal(self, out: Tensor, mean: float = 0, deviation: float = 1) -> Tensor:
         deviation /= 2**0.5 if out.is_complex() else 1

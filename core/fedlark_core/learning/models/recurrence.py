@@ -165,28 +165,24 @@ class _Scan:
         if needs_x:
             incoming = self._of_input[:, :, :-1].mT
             by_x = self._outward(torch.stack([torch.bmm(incoming, error.of_input) for error in errors]))
-        by_weights = (
-            self._weight_gradient([error.of_input for error in errors], self._inputs),
-            self._weight_gradient([error.of_hidden for error in errors], self._states[:-1]),
+        (by_input_matrix, by_input_bias), (by_hidden_matrix, by_hidden_bias) = (
+            self._weight_gradients([error.of_input for error in errors], self._inputs),
+            self._weight_gradients([error.of_hidden for error in errors], self._states[:-1]),
         )
-        return (
-            by_x,
-            *(self._outward(each[None]).squeeze(-3) for each in (by_hidden, by_memory)),
-            *(each[..., :-1] for each in by_weights),
-            *(each[..., -1] for each in by_weights),
-        )
+        by_start = (self._outward(each[None]).squeeze(-3) for each in (by_hidden, by_memory))
+        return by_x, *by_start, by_input_matrix, by_hidden_matrix, by_input_bias, by_hidden_bias
 
-    def _weight_gradient(self, errors: list[Tensor], inputs: Tensor) -> Tensor:
-        if self._sharing > 1:
-            left, right = (
-                self._outward(each).flatten(-3, -2).contiguous() for each in (torch.stack(errors), inputs)
-            )
-            return left.mT @ right
-        given = inputs.mT.unbind()
-        total = torch.bmm(errors[0], given[0])
-        for error, each in zip(errors[1:], given[1:], strict=True):
-            total.baddbmm_(error, each)
-        return total.view(*self._leading, *total.shape[1:])
+    def _weight_gradients(self, errors: list[Tensor], inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """In a matrix and its bias. A product is quickest when its last axis is long."""
+        if self._sharing == 1:
+            total = torch.bmm(inputs[0], errors[0].mT)
+            for given, error in zip(inputs[1:], errors[1:], strict=True):
+                total.baddbmm_(given, error.mT)
+            total = total.view(*self._leading, *total.shape[1:]).mT
+            return total[..., :-1], total[..., -1]
+        by_row = torch.stack([error.mT for error in errors], 2).view(*self._leading, -1, errors[0].shape[1])
+        given = inputs[:, :, :-1].permute(1, 3, 0, 2).reshape(*by_row.shape[:-1], -1).contiguous()
+        return by_row.mT @ given if given.shape[-1] >= 16 else (given.mT @ by_row).mT, by_row.sum(-2)
 
     def _once(self, weight: Tensor, axes: int) -> Tensor:
         """With one leading axis, the nodes'."""

@@ -1,11 +1,14 @@
 """One module standing for many nodes' modules: vmap runs its code once, on all their tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch._C import _functorch
+from torch._functorch.vmap import vmap_increment_nesting
 from torch.nn import functional
 
 from fedlark_core.learning.models.substitutes import (
@@ -20,6 +23,26 @@ from fedlark_core.learning.models.weights import reals, trainable
 
 Generators = Sequence[np.random.Generator]
 _LEAST_NORM = 1e-18  # the square of anything less may round to zero
+
+
+class _Axis(NamedTuple):
+    """One level of vmap. `torch.vmap` takes longer to unpack its arguments than a small model takes to run."""
+
+    size: int
+    level: int
+
+    def hide(self, tensor: Tensor) -> Tensor:
+        return _functorch._add_batch_dim(tensor, 0, self.level)
+
+    def show(self, tensor: Tensor) -> Tensor:
+        shown: Tensor = _functorch._remove_batch_dim(tensor, self.level, self.size, 0)
+        return shown
+
+
+@contextmanager
+def _axis(size: int, randomness: str) -> Iterator[_Axis]:
+    with vmap_increment_nesting(size, randomness) as level:
+        yield _Axis(size, level)
 
 
 class Outer(NamedTuple):
@@ -74,53 +97,47 @@ class Replicas:
         self, parameters: Sequence[Tensor], buffers: Sequence[Tensor], x: Tensor, generators: Generators
     ) -> tuple[Tensor, Sequence[Tensor]]:
         """(nodes, rows, outputs), and the buffers as the pass left them."""
-
-        def one_node(x: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
-            out = self._call(tensors, x, self._substitutes, generators)
-            return out, *(holder[key] for (holder, key), *_ in self._slots[len(parameters) :])
-
-        out, *after = torch.vmap(one_node, randomness="different")(x, *parameters, *buffers)
-        return out, [each.detach().contiguous() for each in after]
+        with _axis(len(x), "different") as nodes:
+            tensors = [nodes.hide(each) for each in (*parameters, *buffers)]
+            out = self._call(tensors, nodes.hide(x), self._substitutes, generators)
+            after = [nodes.show(holder[key]) for (holder, key), *_ in self._slots[len(parameters) :]]
+            return nodes.show(out), after
 
     def row_by_row(self, parameters: Sequence[Tensor], x: Tensor, generators: Generators) -> "RowPass":
         """A pass in which each row is a batch of its own, so that no row can touch another.
 
         A node's rows share their random numbers, so that none depends on its place in the batch.
         """
-        nodes, rows = x.shape[:2]
-        shared = {
-            n: each.detach() for n, each in enumerate(parameters) if each.dim() == 3 and not each.is_complex()
-        }
-        # Views that repeat the parameters for each row, and zeros to add to each dense layer's output.
+        # Views that repeat the parameters for each row, so that each row has a gradient of its own.
         copies = [
-            each.detach()[:, None].expand(-1, rows, *each.shape[1:]).requires_grad_() for each in parameters
+            each.detach()[:, None].expand(-1, x.shape[1], *each.shape[1:]).requires_grad_()
+            for each in parameters
         ]
         taps = {
-            n: each.new_zeros(()).expand(nodes, rows, each.shape[1]).requires_grad_()
-            for n, each in shared.items()
+            n: x.new_zeros((), dtype=each.dtype).expand(each.shape[:3]).requires_grad_()
+            for n, each in enumerate(copies)
+            if each.dim() == 4 and not each.is_complex()
         }
+        shared = {n: parameters[n].detach() for n in taps}
 
-        def one_row(
-            x: Tensor, copies: list[Tensor], taps: dict[int, Tensor], shared: dict[int, Tensor]
-        ) -> Any:
-            numbers, inputs = {id(copies[n]): n for n in shared}, {}
+        def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+            """The gradient in a tap, which is a zero added to the output, is that row's error."""
+            n = untapped.pop(id(weight), None)
+            if n is None or input.numel() != weight.shape[1] or torch.is_autocast_enabled(x.device.type):
+                return functional.linear(input, weight, bias)
+            inputs[n], tap = input.detach().reshape(-1), rows.hide(nodes.hide(taps[n]))
+            return functional.linear(input, nodes.hide(shared[n])) + (tap if bias is None else tap + bias)
 
-            def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-                n = numbers.pop(id(weight), None)
-                if n is None or input.numel() != weight.shape[1] or torch.is_autocast_enabled(x.device.type):
-                    return functional.linear(input, weight, bias)
-                inputs[n] = input.detach().reshape(-1)
-                return functional.linear(input, shared[n]) + (taps[n] if bias is None else taps[n] + bias)
-
-            return self._call(copies, x[None], self._substitutes | {functional.linear: linear}, generators)[
-                0
-            ], inputs
-
-        one_node = torch.vmap(one_row, (0, 0, 0, None), randomness="same")
-        out, inputs = torch.vmap(one_node, randomness="different" if nodes > 1 else "same")(
-            x, copies, taps, shared
-        )
-        return RowPass(out, copies, {n: taps[n] for n in inputs}, inputs)
+        with _axis(len(x), "different" if len(x) > 1 else "same") as nodes, _axis(x.shape[1], "same") as rows:
+            tensors = [rows.hide(nodes.hide(each)) for each in copies]
+            untapped, inputs = {id(tensors[n]): n for n in taps}, dict[int, Tensor]()
+            substitutes = self._substitutes | {functional.linear: linear}
+            out = self._call(tensors, rows.hide(nodes.hide(x.unsqueeze(2))), substitutes, generators)
+            out, inputs = (
+                nodes.show(rows.show(out)),
+                {n: nodes.show(rows.show(each)) for n, each in inputs.items()},
+            )
+        return RowPass(out.squeeze(2), copies, {n: taps[n] for n in inputs}, inputs)
 
     def _call(
         self, tensors: Sequence[Tensor], x: Tensor, substitutes: Substitutes, generators: Generators

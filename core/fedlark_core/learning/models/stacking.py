@@ -105,12 +105,14 @@ class _Trial:
     def costs(self, private: bool) -> Costs | None:
         stacked, found = _metered(self.by_row if private else self.together)
         lone, expected = _metered(self.each_by_row if private else self.plain)
-        return Costs(lone._replace(operations=lone.operations // 2), stacked) if agree(found, expected) else None
+        return (
+            Costs(lone._replace(operations=lone.operations // 2), stacked) if agree(found, expected) else None
+        )
 
     def plain(self, rows: int) -> Tensor:
         results = []
         for module, x, generator in zip(self._modules, self._x, self._generators(), strict=True):
-            gradient = self._template.gradient(module, x[:rows], [generator])
+            gradient = self._template.gradient(module, x[:rows], generator)
             buffers = [module.get_buffer(name) for name in self._template.changing_buffers]
             results.append(_joined([each[None] for each in (gradient, *buffers)]))
         return torch.cat(results)

@@ -76,8 +76,13 @@ CHANNELS_LAST: Substitutes = {
     functional.conv2d: convolution.conv2d,
     functional.max_pool1d: convolution.max_pool1d,
     functional.avg_pool1d: convolution.avg_pool1d,
-    **{pool: partial(convolution.per_channel, pool) for pool in (functional.max_pool2d, functional.avg_pool2d)},
-    functional.group_norm: lambda x, *options, **named: functional.group_norm(x.contiguous(), *options, **named),
+    **{
+        pool: partial(convolution.per_channel, pool)
+        for pool in (functional.max_pool2d, functional.avg_pool2d)
+    },
+    functional.group_norm: lambda x, *options, **named: functional.group_norm(
+        x.contiguous(), *options, **named
+    ),
 }
 
 

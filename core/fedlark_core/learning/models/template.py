@@ -3,7 +3,7 @@
 import copy
 import random
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 
@@ -14,7 +14,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedlark_core.errors import FedlarkError
 from fedlark_core.learning.models.examples import ExampleType
-from fedlark_core.learning.models.randomness import seeded_torch
+from fedlark_core.learning.models.randomness import seed_dropout, seeded_torch
 from fedlark_core.learning.models.substitutes import Function, for_large_layers, substituting, with_own_draws
 from fedlark_core.learning.models.watching import Meter, RandomFunctions, Snapshot, is_identical
 from fedlark_core.learning.models.weights import Layout, carried, is_carried_exactly, reals, trainable
@@ -39,6 +39,7 @@ class Template:
         self._fails_on_one_row = self._is_rebuilt = False
         self.random_functions: set[Function] = set()
         """Those that it calls in training, if they can all draw from a node's own generator."""
+        self._random_beyond_dropout: set[Function] = set()
         self.borrows_generator = False
         """True if it needs torch's one generator instead."""
         self.module = self.build(0)
@@ -83,8 +84,8 @@ class Template:
 
     def call(self, module: nn.Module, x: Tensor) -> Tensor:
         """(rows, outputs) in float32. The module may write to `x`."""
-        if len(x) > 1 or not self._fails_on_one_row:
-            return self._as_rows(module(x), len(x))
+        if (rows := x.shape[0]) > 1 or not self._fails_on_one_row:
+            return self._as_rows(module(x), rows)
         # BatchNorm can take no statistics from a lone row, and `squeeze` would take its axis away.
         norms = [layer for layer in module.modules() if isinstance(layer, _BatchNorm) and layer.training]
         for layer in norms:
@@ -94,11 +95,20 @@ class Template:
             layer.train()
         return out
 
-    def run(self, module: nn.Module, x: Tensor, generators: Sequence[np.random.Generator] = ()) -> Tensor:
-        """`call`, for one node's module by itself. Training needs the node's generator."""
-        faster = for_large_layers(x, self._largest_matrix)
-        with substituting(with_own_draws(faster, self.random_functions if generators else (), generators)):
-            return self.call(module, x)
+    def alone(
+        self, module: nn.Module, generator: np.random.Generator | None = None
+    ) -> Callable[[Tensor], Tensor]:
+        """`call`, for a module that runs by itself. For training it is tied to its node's generator."""
+        random = self._random_beyond_dropout if generator else ()
+        generators = [generator] if generator else []
+        if generator and self.random_functions:
+            seed_dropout(module, generator)
+
+        def run(x: Tensor) -> Tensor:
+            with substituting(with_own_draws(for_large_layers(x, self._largest_matrix), random, generators)):
+                return self.call(module, x)
+
+        return run
 
     def trial_rows(self, count: int = TRIAL_ROWS, seed: int = 0) -> Tensor:
         dtype = torch.complex64 if self._example.is_complex else torch.float32
@@ -143,6 +153,8 @@ class Template:
             return self.call(self.copy().train(training), x.clone()).detach()
 
     def _as_rows(self, out: object, rows: int) -> Tensor:
+        if isinstance(out, Tensor) and out.shape == (rows, self.outputs) and out.dtype == torch.float32:
+            return out
         if not isinstance(out, Tensor):
             raise self.fault(f"must give one tensor, but gave a {type(out).__name__}")
         if out.is_complex():
@@ -196,11 +208,13 @@ class Template:
         self.hidden_state = [name for name in changed if name not in buffers]
         """What else changes in a training pass: attributes, unsaved buffers, or parameters."""
         self._check_changes(carried(self.module), carried(module))
-        self.random_functions = functions.found
+        with RandomFunctions() as others:
+            self.call(seed_dropout(self.copy().train(), np.random.default_rng(0)), x.clone())
+        self.random_functions, self._random_beyond_dropout = functions.found, others.found
         with Meter() as meter:  # backwards too, where a checkpoint draws again
-            self.gradient(self.copy().train(), x, [np.random.default_rng(0)])
+            self.gradient(self.copy().train(), x, np.random.default_rng(0))
         if meter.draws:
-            self.random_functions, self.borrows_generator = set(), True
+            self.random_functions, self._random_beyond_dropout, self.borrows_generator = set(), set(), True
         self.call(module, self.trial_rows(1))
 
     def _check_changes(self, before: dict[str, Tensor], after: dict[str, Tensor]) -> None:
@@ -215,13 +229,11 @@ class Template:
                     f"cannot be averaged: its buffer {name!r} changes in training, from a value beyond 16 million"
                 )
 
-    def gradient(
-        self, module: nn.Module, x: Tensor, generators: Sequence[np.random.Generator] = ()
-    ) -> Tensor:
+    def gradient(self, module: nn.Module, x: Tensor, generator: np.random.Generator | None = None) -> Tensor:
         """For a trial: of a fixed mixture of the outputs, in all trainable parameters."""
         with seeded_torch(0, str(x.device)):
             module.zero_grad()
-            self.run(module, x.clone(), generators).backward(self.trial_errors(len(x)).to(x.device))
+            self.alone(module, generator)(x.clone()).backward(self.trial_errors(len(x)).to(x.device))
         slopes = [
             torch.zeros_like(each) if each.grad is None else each.grad for each in trainable(module).values()
         ]

@@ -100,6 +100,10 @@ class SeparateStack(ModuleStack):
         self._modules = [
             architecture.module(each.weights).to(device).train(bool(each.generator)) for each in members
         ]
+        self._runs = [
+            self._template.alone(module, each.generator)
+            for module, each in zip(self._modules, members, strict=True)
+        ]
         for node, module in enumerate(self._modules):
             own = zip(trainable(module).values(), self._parameters, self._gradients, strict=True)
             for parameter, values, gradient in own:
@@ -121,11 +125,9 @@ class SeparateStack(ModuleStack):
 
     def _add_gradient(self, batch: Batch, objective: Objective, limits: Tensor | None) -> None:
         for node, rows in enumerate(self._rows_to_run(batch)):
-            generator = self._members[node].generator
             for own in passes(rows, PASS_ROWS):
                 with torch.enable_grad():
-                    x = batch.x[node, own].clone()
-                    out = self._template.run(self._modules[node], x, [generator] if generator else [])
+                    out = self._runs[node](batch.x[node, own].clone())
                 if out.requires_grad:
                     errors = objective.gradient(out.detach().T, batch.targets[node, :, own])
                     out.backward((errors * batch.shares[node, :, own]).T)

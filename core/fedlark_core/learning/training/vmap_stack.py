@@ -72,7 +72,7 @@ class VmapStack(ModuleStack):
         some: Any = slice(None) if is_all else torch.tensor(nodes, device=self._device)
         parameters = [(each if is_all else each[some]).detach().requires_grad_() for each in self._parameters]
         with torch.enable_grad():
-            buffers, x = [each[some] for each in self._buffers], batch.x[some, rows].clone()
+            buffers, x = [each[some].clone() for each in self._buffers], batch.x[some, rows].clone()
             out, after = self._replicas.outputs(parameters, buffers, x, self._generators(nodes))
         errors = (
             objective.gradient(out.detach().mT, batch.targets[some, :, rows]) * batch.shares[some, :, rows]
@@ -82,7 +82,7 @@ class VmapStack(ModuleStack):
             if slope is not None:
                 gradient.add_(slope) if is_all else gradient.index_add_(0, some, slope)
         for buffer, values in zip(self._buffers, after, strict=True):
-            buffer[some] = values
+            buffer[some] = values.detach()
 
     def _generators(self, nodes: Iterable[int]) -> Generators:
         return [generator for node in nodes if (generator := self._members[node].generator)]
