@@ -1,4 +1,6 @@
-"""The trainer beside a sliced torch loop and Opacus, on one thread: `python benchmarks/trainer.py [WORKLOAD ...]`.
+"""The trainer beside a sliced torch loop and Opacus, on one thread.
+
+    python benchmarks/trainer.py [WORKLOAD ...]
 
 Times are CPU times, the least of a few repeats. Fedlark's DP-SGD has Poisson sampling and cryptographic
 noise; Opacus is given the advantage of ready-made batches of a fixed size, and torch's own generator.
@@ -98,7 +100,8 @@ def compare(name, workload):
     theirs = cpu_s(lambda: torch_epoch(workload, weights, 0), repeats=5)
     ours, alone = cpu_s(fedlark_epoch(workload, NODES)) / NODES, cpu_s(fedlark_epoch(workload, 1), repeats=5)
     print(
-        f"| an epoch of {name}, one thread | {ours * 1e3:,.1f} ms a node among {NODES}, {alone * 1e3:,.1f} ms alone "
+        f"| an epoch of {name}, one thread | {ours * 1e3:,.1f} ms a node among {NODES}, "
+        f"{alone * 1e3:,.1f} ms alone "
         f"| sliced torch loop, {theirs * 1e3:,.1f} ms | {theirs / ours:.1f}x, {theirs / alone:.1f}x |"
     )
     theirs, mode = fastest_opacus_s(workload)
@@ -106,7 +109,8 @@ def compare(name, workload):
     alone = cpu_s(fedlark_epoch(workload, 1, private=True))
     print(
         f"| the same with DP-SGD | {ours * 1e3:,.1f} ms, {alone * 1e3:,.1f} ms alone "
-        f"| Opacus's fastest mode ({mode}), {theirs * 1e3:,.1f} ms | {theirs / ours:.1f}x, {theirs / alone:.1f}x |",
+        f"| Opacus's fastest mode ({mode}), {theirs * 1e3:,.1f} ms "
+        f"| {theirs / ours:.1f}x, {theirs / alone:.1f}x |",
         flush=True,
     )
 

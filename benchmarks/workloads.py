@@ -72,7 +72,7 @@ def current_weights(workload):
 
 
 def torch_epoch(workload, weights, index):
-    """A node's round in plain torch on one thread, slicing its tensors, which is quicker than a DataLoader."""
+    """A node's round in plain torch on one thread. Slicing its tensors is quicker than a DataLoader."""
     torch.set_num_threads(1)
     model, (x, y) = torch_model(workload), training_tensors(workload, index)
     model.load_state_dict(dict(zip(model.state_dict(), map(torch.tensor, weights), strict=True)))

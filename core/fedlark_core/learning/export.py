@@ -17,8 +17,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from fedlark_core import gaps
 from fedlark_core.config.data import TRUTH_VALUES
-from fedlark_core.errors import FedlarkError
 from fedlark_core.learning.encoding import LINEAR_LIMIT, Encoding
+from fedlark_core.learning.models.registry import BUILT_IN
 from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_core.rows import BINARY_CLASSES
 
@@ -116,31 +116,49 @@ def _encoded(graph: _Graph, encoding: Encoding) -> str:
     return graph.add("Concat", *parts, axis=1)
 
 
-def _logits(graph: _Graph, model: TrainedModel, x: str) -> str:
+def _traced(model: TrainedModel, rows: int) -> onnx.GraphProto:
     import torch
+
+    from fedlark_core.learning.models.trials import cause_of
 
     architecture, stream = model.blueprint.architecture, io.BytesIO()
     try:
         with warnings.catch_warnings():
             # The newer exporter needs another package, and is ten times slower.
             warnings.simplefilter("ignore", DeprecationWarning)
+            warnings.filterwarnings("ignore", "Exporting a model to ONNX with a batch_size|Using len")
             torch.onnx.export(
                 architecture.module(model.weights),
-                (torch.zeros(2, *architecture.example.shape),),
+                (architecture.template.trial_rows(rows),),
                 stream,  # type: ignore[arg-type]
                 input_names=["x"],
                 dynamic_axes={"x": {0: "rows"}},
                 opset_version=OPSET,
                 dynamo=False,
             )
-    except RuntimeError as error:
-        cause = str(error).partition("\n")[0]
-        raise FedlarkError(f"torch cannot write the model {architecture.name!r} as ONNX: {cause}") from error
-    traced = onnx.compose.add_prefix(onnx.load_from_string(stream.getvalue()), "Model/").graph
+    except Exception as error:
+        raise architecture.template.fault(f"cannot be written as ONNX: {cause_of(error)}") from error
+    return onnx.compose.add_prefix(onnx.load_from_string(stream.getvalue()), "Model/").graph
+
+
+def _logits(graph: _Graph, model: TrainedModel, x: str) -> str:
+    template, traced = model.blueprint.architecture.template, _traced(model, rows=2)
+    if template.name not in BUILT_IN and _constants(traced) != _constants(_traced(model, rows=3)):
+        raise template.fault("would take only 2 rows as ONNX: use x.shape[0] in it, and not len(x)")
+    first, all_but_last = (np.array([0]), np.array([1])), (np.array([0]), np.array([-1]))
+    if template.fails_on_one_row:
+        x = graph.add("Concat", x, graph.add("Slice", x, *first), axis=0)
     graph.add("Identity", x, output=traced.input[0].name)
     graph.nodes += traced.node
     graph.constants += traced.initializer
-    return str(traced.output[0].name)
+    outputs = graph.add("Cast", traced.output[0].name, to=TensorProto.FLOAT)
+    outputs = graph.add("Reshape", outputs, np.array([-1, template.outputs]))
+    return graph.add("Slice", outputs, *all_but_last) if template.fails_on_one_row else outputs
+
+
+def _constants(traced: onnx.GraphProto) -> list[bytes]:
+    values = [attribute.t for node in traced.node for attribute in node.attribute]
+    return [value.raw_data for value in (*values, *traced.initializer)]
 
 
 def to_onnx(model: TrainedModel) -> bytes:

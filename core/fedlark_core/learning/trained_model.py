@@ -3,9 +3,10 @@
 import json
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedlark_core.arrays import Float32s
 from fedlark_core.config.model import ModelSpec, Recipe
@@ -75,11 +76,11 @@ class TrainedModel:
         """The weights are these trainable parameters, then any buffers, such as BatchNorm's statistics."""
         return self.blueprint.architecture.parameter_count
 
-    def outputs(self, x: Float32s, device: str = "cpu") -> Float32s:
+    def outputs(self, x: NDArray[Any], device: str = "cpu") -> Float32s:
         """For encoded rows, in evaluation mode."""
         return self.blueprint.architecture.logits(self.weights, x, device)
 
-    def fit(self, x: Float32s, y: Targets, device: str = "cpu") -> Fit:
+    def fit(self, x: NDArray[Any], y: Targets, device: str = "cpu") -> Fit:
         return self.blueprint.objective.fit(self.outputs(x, device), y)
 
     def to_bytes(self) -> bytes:

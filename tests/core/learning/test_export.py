@@ -5,8 +5,10 @@ import onnxruntime
 import pandas as pd
 import pytest
 
+from fedlark_core.errors import FedlarkError
 from fedlark_core.learning.export import to_onnx
 from fedlark_edge.serving.predictor import Predictor
+from support.modules import own_model
 from support.predictors import awkward_table, random_model
 
 
@@ -36,6 +38,22 @@ def run_onnx(model, table):
 def test_onnxruntime_gives_the_predictors_answer(settings):
     model, table = random_model(**settings), awkward_table()
     np.testing.assert_allclose(run_onnx(model, table), Predictor(model).probabilities(table), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["gru", "squeeze", "infinite mask"])
+def test_a_users_module_exports_for_any_number_of_rows(name):
+    own_model(name)
+    table = pd.DataFrame(np.random.default_rng(0).random((6, 16))).add_prefix("x").assign(error=[0, 1, 2] * 2)
+    model = random_model(table, f"own {name}")
+    for rows in (table, table[:1]):
+        np.testing.assert_allclose(run_onnx(model, rows), Predictor(model).probabilities(rows), atol=1e-5)
+
+
+def test_a_module_whose_trace_would_fix_the_number_of_rows_is_refused():
+    own_model("layer norm")
+    table = pd.DataFrame(np.random.default_rng(0).random((3, 16))).add_prefix("x").assign(error=[0, 1, 2])
+    with pytest.raises(FedlarkError, match=r"not len\(x\)"):
+        to_onnx(random_model(table, "own layer norm"))
 
 
 def test_the_cnn_exports():

@@ -33,13 +33,13 @@ class _OverChannels(torch.autograd.Function):
         x, *weights = (leading_axis(*pair, info.batch_size) for pair in zip(tensors, axes[2:], strict=True))
         wide = x.permute(1, 3, 4, 0, 2).contiguous().flatten(3).permute(0, 3, 1, 2)
         out = _over_channels(layer, nodes * info.batch_size, wide, *(each.flatten(0, 1) for each in weights))
-        return out.unflatten(1, (info.batch_size, -1)), 1
+        return torch.unflatten(out, 1, (info.batch_size, -1)), 1
 
 
 def _over_channels(layer: Layer, nodes: int, *tensors: Tensor) -> Tensor:
     if all(torch.func.debug_unwrap(each, recurse=False) is each for each in tensors):
         return layer(nodes, *tensors)
-    out: Tensor = _OverChannels.apply(layer, nodes, *tensors)
+    out: Tensor = _OverChannels.apply(layer, nodes, *tensors)  # type: ignore[no-untyped-call]
     return out
 
 

@@ -36,7 +36,7 @@ class ExampleType(NamedTuple):
 
 
 def is_in_memory(table: NDArray[Any]) -> bool:
-    """False for a view, such as sliding windows over a log, whose copy could be far larger than its source."""
+    """False for a view, such as sliding windows over a log, whose copy could dwarf its source."""
     return type(table) is np.ndarray and table.flags.c_contiguous
 
 

@@ -39,11 +39,11 @@ def seed_dropout(module: nn.Module, generator: np.random.Generator) -> nn.Module
     """Has each `nn.Dropout` draw what `OwnDraws` would give it, without the cost of watching every call."""
     for layer in module.modules():
         if type(layer) is nn.Dropout:
-            layer.forward = partial(_dropout, weakref.proxy(layer), generator)  # type: ignore[method-assign]
+            vars(layer)["forward"] = partial(_dropout, weakref.proxy(layer), generator)
     return module
 
 
-def _dropout(layer: nn.Dropout, generator: np.random.Generator, input: Tensor) -> Tensor:
+def _dropout(layer: Any, generator: np.random.Generator, input: Tensor) -> Tensor:
     if not (layer.training and 0 < layer.p < 1):
         return nn.Dropout.forward(layer, input)
     mask = _bernoulli([generator], input, 1 - layer.p, value=1 / (1 - layer.p))
@@ -62,7 +62,7 @@ def _bernoulli(
     return torch.from_numpy(drawn.reshape(like.shape)).to(like)
 
 
-class DispatchMode(TorchDispatchMode):
+class DispatchMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Sees torch's basic operations on plain tensors, beneath vmap and autograd."""
 
     @classmethod
@@ -70,7 +70,7 @@ class DispatchMode(TorchDispatchMode):
         return False  # otherwise the first use imports torch's compiler, which takes seconds
 
 
-class OwnDraws(DispatchMode):
+class OwnDraws(DispatchMode):  # type: ignore[no-untyped-call]
     """Takes Bernoulli, normal and uniform numbers from each node's own generator. Others stay torch's.
 
     With several generators, the first axis of every draw is the nodes', as vmap lays them out.

@@ -16,12 +16,12 @@ _through_tanh = torch.ops.aten.tanh_backward.grad_input
 
 
 class Cell:
-    """One time step, here Elman's with tanh. It keeps what its backward pass needs, and overwrites it there."""
+    """One time step, here Elman's with tanh. It keeps what its backward pass needs, which uses that up."""
 
     def forward(
         self, of_input: Tensor, of_hidden: Tensor, hidden: Tensor, memory: Tensor, out: Tensor
     ) -> Tensor:
-        """From the weighted input and hidden state, writes the next hidden state and gives the next memory."""
+        """From the weighted input and state, writes the next hidden state and gives the next memory."""
         self.hidden = out.copy_(_tanh_(of_input.add_(of_hidden)))
         return memory
 
@@ -193,7 +193,7 @@ class _Scan:
         return tensor.reshape(-1, self._sharing, *tensor.shape[-3:]).permute(2, 0, 4, 1, 3).flatten(3)
 
     def _outward(self, tensor: Tensor) -> Tensor:
-        by_node = tensor.unflatten(3, (self._sharing, self._rows)).permute(1, 3, 0, 4, 2)
+        by_node = torch.unflatten(tensor, 3, (self._sharing, self._rows)).permute(1, 3, 0, 4, 2)
         return by_node.reshape(*self._leading, *by_node.shape[2:])
 
 
@@ -213,7 +213,7 @@ class _Scanned(torch.autograd.Function):
     @staticmethod
     def vmap(info: Any, axes: Any, scan: _Scan, *tensors: Tensor) -> Any:
         leading = (leading_axis(*pair, info.batch_size) for pair in zip(tensors, axes[1:], strict=True))
-        return _Scanned.apply(scan, *leading), (0, 0)
+        return _Scanned.apply(scan, *leading), (0, 0)  # type: ignore[no-untyped-call]
 
 
 def leading_axis(tensor: Tensor, axis: int | None, size: int) -> Tensor:
@@ -227,7 +227,7 @@ def _scan(
     given = [weight for weight in weights if weight is not None]
     if len(given) == 2:
         given += [torch.zeros(len(given[0]), device=x.device)] * 2
-    return list(_Scanned.apply(_Scan(cell), x, states[0], states[-1], *given))
+    return list(_Scanned.apply(_Scan(cell), x, states[0], states[-1], *given))  # type: ignore[no-untyped-call]
 
 
 def one_step(cell: type[Cell], x: Tensor, state: Any, *weights: Tensor | None) -> Any:

@@ -26,7 +26,7 @@ _LEAST_NORM = 1e-18  # the square of anything less may round to zero
 
 
 class _Axis(NamedTuple):
-    """One level of vmap. `torch.vmap` takes longer to unpack its arguments than a small model takes to run."""
+    """One level of vmap. `torch.vmap` takes longer to unpack its arguments than a small model to run."""
 
     size: int
     level: int
@@ -53,7 +53,7 @@ class Outer(NamedTuple):
 
     def norms(self) -> Tensor:
         errors, inputs = (torch.linalg.vector_norm(each, dim=2).clamp_min_(_LEAST_NORM) for each in self)
-        return errors * inputs
+        return torch.mul(errors, inputs)
 
     def total(self, factors: Tensor) -> Tensor:
         return torch.bmm((self.errors * factors[..., None]).mT, self.inputs)
@@ -73,7 +73,7 @@ class Whole(NamedTuple):
 
 
 class Replicas:
-    """Takes `module` over. The nodes share its constants, and bring their own parameters and changing buffers.
+    """Takes `module` over. Nodes share its constants, and bring their own parameters and changing buffers.
 
     Every tensor that goes in or comes out has the nodes first.
     """
@@ -158,7 +158,7 @@ class RowPass(NamedTuple):
     inputs: dict[int, Tensor]
 
     def gradients(self, errors: Tensor) -> dict[int, Outer | Whole]:
-        """By the parameter's number, for those in use. Dense layers' are never multiplied out (Goodfellow, 2015)."""
+        """By the number of each parameter in use. Dense layers' stay factored (Goodfellow, 2015)."""
         slopes = torch.autograd.grad(
             self.outputs, [*self.copies, *self.taps.values()], errors, allow_unused=True
         )

@@ -12,18 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from fedlark_core.errors import FedlarkError
 from fedlark_core.learning.models.replicas import Replicas
-from fedlark_core.learning.models.template import (
-    TRIAL_ROWS,
-    Template,
-    agree,
-    cause_of,
-    has_hooks,
-    is_scripted,
-    trial,
-)
-from fedlark_core.learning.models.watching import Meter
+from fedlark_core.learning.models.template import TRIAL_ROWS, Template
+from fedlark_core.learning.models.trials import Meter, agree, cause_of, has_hooks, is_scripted, trial
 from fedlark_core.learning.models.weights import reals, trainable
 
 
@@ -63,30 +54,36 @@ def privacy_fault(template: Template) -> str | None:
     if template.changing_buffers:
         return f"its buffer {template.changing_buffers[0]!r} changes in training, with no noise added"
     if template.hidden_state:
-        return f"its forward pass changes {template.hidden_state[0]!r}, which could carry one row into other steps"
+        return f"it changes {template.hidden_state[0]!r} as it runs, which could carry a row into later steps"
     if is_scripted(template.module):
         return "TorchScript gives no gradient for each row; use the module that it was made from"
     if has_hooks(template.module):
         return "it has a hook on a parameter's gradient, which would be skipped"
-    if not template.uses_python_generator and template.mixes_rows:
-        return "one row's outputs depend on the other rows of its batch"
-    try:
-        with trial():
-            attempt = _Trial(template, 1, "cpu")
+    return _row_by_row_fault(template)
+
+
+def _row_by_row_fault(template: Template) -> str | None:
+    with trial():
+        attempt = _Trial(template, 1, "cpu")
+        try:
             found = attempt.by_row(TRIAL_ROWS)
-            if template.is_random or template.uses_python_generator or not found.isfinite().all():
-                return None
-            if not agree(found, attempt.plain(TRIAL_ROWS), roughly=True):
-                return "row by row, under torch.vmap, it does not give the gradient that it gives for a batch"
-    except FedlarkError:
-        raise
-    except Exception as error:
-        return f"torch.vmap cannot take it row by row ({cause_of(error)})"
-    return None
+        except Exception as error:
+            return f"torch.vmap cannot take it row by row ({cause_of(error)})"
+        if template.uses_python_generator:  # no two passes can be compared
+            return None
+        if template.mixes_rows:
+            return "one row's outputs depend on the other rows of its batch"
+        if (
+            template.is_random
+            or not found.isfinite().all()
+            or agree(found, attempt.plain(TRIAL_ROWS), roughly=True)
+        ):
+            return None
+    return "row by row, it does not give the gradient that it gives for a batch"
 
 
 class _Trial:
-    """One step for a few nodes, taken in each way. A result is (nodes, floats): the gradient, then buffers."""
+    """One step for a few nodes, in each way. A result is (nodes, floats): the gradient, then buffers."""
 
     def __init__(self, template: Template, nodes: int, device: str) -> None:
         self._template, self._device = template, device

@@ -1,4 +1,4 @@
-"""Running a user's module unchanged, while some of the torch functions that it calls are swapped for equals."""
+"""Running a user's module unchanged, while some torch functions that it calls are swapped for equals."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -16,7 +16,7 @@ from fedlark_core.learning.models.randomness import OwnDraws
 
 Function = Callable[..., Any]
 Substitutes = Mapping[Function, Function]
-_LEAST_ONEDNN_PRODUCTS = 2**21  # multiplications in one layer's pass
+LEAST_ONEDNN_PRODUCTS = 2**21  # multiplications in one layer's pass
 
 
 class _Substituting(TorchFunctionMode):
@@ -127,24 +127,21 @@ class _OnednnLinear(torch.autograd.Function):
         )
 
 
-def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """On AMD processors torch's BLAS leaves half of each vector register idle, and its oneDNN does not."""
+def _onednn_linear(least_products: int, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if (
         input.dim() == weight.dim() == 2
-        and len(input) * weight.numel() >= _LEAST_ONEDNN_PRODUCTS
+        and len(input) * weight.numel() >= least_products
         and len(input) % 16 == 0  # it compiles for each new shape, so only for those that are likely to recur
         and input.dtype == weight.dtype == torch.float32
         and input.layout == torch.strided
         and not torch.is_autocast_enabled("cpu")
     ):
-        out: Tensor = _OnednnLinear.apply(input.contiguous(), weight.contiguous(), bias)
+        out: Tensor = _OnednnLinear.apply(input.contiguous(), weight.contiguous(), bias)  # type: ignore[no-untyped-call]
         return out
     return functional.linear(input, weight, bias)
 
 
-def for_large_layers(x: Tensor, largest_matrix: int) -> Substitutes:
-    """For a module that runs by itself on these rows."""
-    pays = x.is_cpu and len(x) * largest_matrix >= _LEAST_ONEDNN_PRODUCTS
-    return (
-        {functional.linear: _linear} if pays and torch.backends.cpu.get_cpu_capability() == "AVX512" else {}
-    )
+def onednn(least_products: int) -> Substitutes:
+    """For large dense layers. On AMD processors torch's BLAS uses half a vector register, oneDNN all."""
+    is_wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return {functional.linear: partial(_onednn_linear, least_products)} if is_wide else {}

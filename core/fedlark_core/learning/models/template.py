@@ -1,7 +1,6 @@
 """A model's module: built, tried once so that any fault is named before training, and copied for each use."""
 
 import copy
-import random
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,9 +14,33 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from fedlark_core.errors import FedlarkError
 from fedlark_core.learning.models.examples import ExampleType
 from fedlark_core.learning.models.randomness import seed_dropout, seeded_torch
-from fedlark_core.learning.models.substitutes import Function, for_large_layers, substituting, with_own_draws
-from fedlark_core.learning.models.watching import Meter, RandomFunctions, Snapshot, is_identical
-from fedlark_core.learning.models.weights import Layout, carried, is_carried_exactly, reals, trainable
+from fedlark_core.learning.models.substitutes import (
+    LEAST_ONEDNN_PRODUCTS,
+    Function,
+    onednn,
+    substituting,
+    with_own_draws,
+)
+from fedlark_core.learning.models.trials import (
+    Meter,
+    RandomFunctions,
+    Snapshot,
+    agree,
+    cause_of,
+    has_hooks,
+    is_identical,
+    is_scripted,
+    python_generators,
+    trial,
+)
+from fedlark_core.learning.models.weights import (
+    Layout,
+    buffer_fault,
+    carried,
+    parameter_fault,
+    reals,
+    trainable,
+)
 
 TRIAL_ROWS = 5
 
@@ -36,7 +59,7 @@ class Template:
     ) -> None:
         self.name, self.outputs = name, outputs
         self._factory, self._example = factory, example
-        self._fails_on_one_row = self._is_rebuilt = False
+        self.fails_on_one_row = self._is_rebuilt = False
         self.random_functions: set[Function] = set()
         """Those that it calls in training, if they can all draw from a node's own generator."""
         self._random_beyond_dropout: set[Function] = set()
@@ -46,10 +69,11 @@ class Template:
         self._largest_matrix = max(
             (each.numel() for each in self.module.parameters() if each.dim() == 2), default=0
         )
-        self._check_parameters()
+        if cause := parameter_fault(self.module):
+            raise self.fault(cause)
         with trial(), self.failing("in training"):
             self._is_rebuilt = not self._copies_faithfully()
-            self._fails_on_one_row = not self._takes_one_row()
+            self.fails_on_one_row = not self._takes_one_row()
             self._try_training()
         self.layout = Layout(self.module, self.changing_buffers)
 
@@ -84,7 +108,7 @@ class Template:
 
     def call(self, module: nn.Module, x: Tensor) -> Tensor:
         """(rows, outputs) in float32. The module may write to `x`."""
-        if (rows := x.shape[0]) > 1 or not self._fails_on_one_row:
+        if (rows := x.shape[0]) > 1 or not self.fails_on_one_row:
             return self._as_rows(module(x), rows)
         # BatchNorm can take no statistics from a lone row, and `squeeze` would take its axis away.
         norms = [layer for layer in module.modules() if isinstance(layer, _BatchNorm) and layer.training]
@@ -105,7 +129,9 @@ class Template:
             seed_dropout(module, generator)
 
         def run(x: Tensor) -> Tensor:
-            with substituting(with_own_draws(for_large_layers(x, self._largest_matrix), random, generators)):
+            is_large = x.is_cpu and x.shape[0] * self._largest_matrix >= LEAST_ONEDNN_PRODUCTS
+            faster = onednn(LEAST_ONEDNN_PRODUCTS) if is_large and self._takes_onednn else {}
+            with substituting(with_own_draws(faster, random, generators)):
                 return self.call(module, x)
 
         return run
@@ -148,6 +174,20 @@ class Template:
         x, training = self.trial_rows(), not self.is_random
         return agree(self._outputs(x, training)[:1], self._outputs(x[:1], training))
 
+    @cached_property
+    def _takes_onednn(self) -> bool:
+        """A checkpoint or a second derivative would not."""
+        x, results = self.trial_rows(16), []
+        with suppress(Exception):
+            for substitutes in (onednn(least_products=0), {}):
+                module = self.copy().train()
+                with trial():
+                    with substituting(substitutes):
+                        out = self.call(module, x.clone())
+                    results.append(self._backwards(module, out))
+            return agree(*results)
+        return False
+
     def _outputs(self, x: Tensor, training: bool) -> Tensor:
         with trial(), self.failing("in training"):
             return self.call(self.copy().train(training), x.clone()).detach()
@@ -164,15 +204,6 @@ class Template:
                 f"must give {self.outputs} outputs a row, but gave shape {tuple(out.shape)} for {rows} rows"
             )
         return out.reshape(rows, self.outputs).float()
-
-    def _check_parameters(self) -> None:
-        if not trainable(self.module):
-            raise self.fault("has no trainable parameters")
-        for name, tensor in self.module.named_parameters():
-            if tensor.layout != torch.strided:
-                raise self.fault(f"has a sparse parameter, {name!r}: make it dense")
-            if tensor.requires_grad and not tensor.isfinite().all():
-                raise self.fault(f"has a trainable parameter that is not finite, {name!r}: make it a buffer")
 
     def _copies_faithfully(self) -> bool:
         """A deep copy loses hooks on tensors, and its closures still point into the original."""
@@ -197,43 +228,38 @@ class Template:
 
     def _try_training(self) -> None:
         module, x = self.copy().train(), self.trial_rows()
-        before, python_generators = Snapshot(module), _python_generators()
+        before, generators = Snapshot(module), python_generators()
         with RandomFunctions() as functions:
             out = self.call(module, x.clone())
         if not out.requires_grad:
             raise self.fault("cannot be trained: no gradient leads from its outputs to its parameters")
-        self.uses_python_generator = python_generators != _python_generators()
+        self.uses_python_generator = generators != python_generators()
         changed, buffers = before.changed(), carried(module).keys() - dict(module.named_parameters()).keys()
         self.changing_buffers = [name for name in changed if name in buffers]
         self.hidden_state = [name for name in changed if name not in buffers]
         """What else changes in a training pass: attributes, unsaved buffers, or parameters."""
-        self._check_changes(carried(self.module), carried(module))
+        if cause := buffer_fault(self.module, module, self.changing_buffers):
+            raise self.fault(f"cannot be averaged: {cause}")
         with RandomFunctions() as others:
             self.call(seed_dropout(self.copy().train(), np.random.default_rng(0)), x.clone())
         self.random_functions, self._random_beyond_dropout = functions.found, others.found
-        with Meter() as meter:  # backwards too, where a checkpoint draws again
-            self.gradient(self.copy().train(), x, np.random.default_rng(0))
-        if meter.draws:
+        forwards, both_ways = np.random.default_rng(0), np.random.default_rng(0)
+        with Meter() as meter:
+            self.alone(self.copy().train(), forwards)(x.clone())
+            self.gradient(self.copy().train(), x, both_ways)
+        # A checkpoint draws again on the way back, and can rewind only torch's generator.
+        if meter.draws or forwards.random() != both_ways.random():
             self.random_functions, self._random_beyond_dropout, self.borrows_generator = set(), set(), True
         self.call(module, self.trial_rows(1))
-
-    def _check_changes(self, before: dict[str, Tensor], after: dict[str, Tensor]) -> None:
-        for name in before | after:
-            if name not in before or name not in after or before[name].shape != after[name].shape:
-                raise self.fault(f"cannot be averaged: its buffer {name!r} changes shape in training")
-        for name in self.changing_buffers:
-            if not is_carried_exactly(
-                before[name].float() if before[name].is_floating_point() else before[name]
-            ):
-                raise self.fault(
-                    f"cannot be averaged: its buffer {name!r} changes in training, from a value beyond 16 million"
-                )
 
     def gradient(self, module: nn.Module, x: Tensor, generator: np.random.Generator | None = None) -> Tensor:
         """For a trial: of a fixed mixture of the outputs, in all trainable parameters."""
         with seeded_torch(0, str(x.device)):
             module.zero_grad()
-            self.alone(module, generator)(x.clone()).backward(self.trial_errors(len(x)).to(x.device))
+            return self._backwards(module, self.alone(module, generator)(x.clone()))
+
+    def _backwards(self, module: nn.Module, out: Tensor) -> Tensor:
+        torch.autograd.backward(out, self.trial_errors(len(out)).to(out.device))
         slopes = [
             torch.zeros_like(each) if each.grad is None else each.grad for each in trainable(module).values()
         ]
@@ -241,34 +267,3 @@ class Template:
 
     def trial_errors(self, rows: int) -> Tensor:
         return torch.randn(self.outputs, generator=torch.Generator().manual_seed(0)).expand(rows, -1)
-
-
-@contextmanager
-def trial(seed: int = 0, device: str = "cpu") -> Iterator[None]:
-    """With seeded randomness and with gradients, whatever the caller has set."""
-    with seeded_torch(seed, device), torch.inference_mode(False), torch.enable_grad():
-        yield
-
-
-def agree(one: Tensor, other: Tensor, roughly: bool = False) -> bool:
-    """Up to rounding in float32, or `roughly` in 16 bits. NaN agrees with nothing."""
-    return bool((one - other).norm() <= (0.05 if roughly else 1e-4) * other.norm())
-
-
-def is_scripted(module: nn.Module) -> bool:
-    return any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules())
-
-
-def has_hooks(module: nn.Module) -> bool:
-    return any(each._backward_hooks or each._post_accumulate_grad_hooks for each in module.parameters())
-
-
-def cause_of(error: Exception) -> str:
-    """In one line. TorchScript puts it last, after a traceback of its own."""
-    lines = str(error).strip().splitlines() or [type(error).__name__]
-    return lines[-1] if "TorchScript" in lines[0] else lines[0]
-
-
-def _python_generators() -> object:
-    _, key, *place = np.random.get_state()
-    return random.getstate(), np.asarray(key).tobytes(), place

@@ -38,9 +38,30 @@ def flatten(module: nn.Module) -> Float32s:
     return torch.cat(pieces).cpu().numpy()
 
 
-def is_carried_exactly(tensor: Tensor) -> bool:
+def _is_carried_exactly(tensor: Tensor) -> bool:
     values = reals(tensor.detach()).double()
     return bool(((values.float() == values) & (values.abs() <= _LARGEST_CARRIED)).all())
+
+
+def parameter_fault(module: nn.Module) -> str | None:
+    if not trainable(module):
+        return "has no trainable parameters"
+    for name, tensor in module.named_parameters():
+        if tensor.layout != torch.strided:
+            return f"has a sparse parameter, {name!r}: make it dense"
+        if tensor.requires_grad and not tensor.isfinite().all():
+            return f"has a trainable parameter that is not finite, {name!r}: make it a buffer"
+    return None
+
+
+def buffer_fault(fresh: nn.Module, trained: nn.Module, changing: Collection[str]) -> str | None:
+    before, after = carried(fresh), carried(trained)
+    for name in before | after:
+        if name not in before or name not in after or before[name].shape != after[name].shape:
+            return f"its buffer {name!r} changes shape in training"
+        if name in changing and not (reals(before[name]).double().abs() <= _LARGEST_CARRIED).all():
+            return f"its buffer {name!r} changes in training, from a value that is NaN or beyond 16 million"
+    return None
 
 
 class Layout:
@@ -59,7 +80,7 @@ class Layout:
         self.pinned = {
             name: tensor.detach()
             for name, tensor in tensors.items()
-            if name not in learned and name not in changing and not is_carried_exactly(tensor)
+            if name not in learned and name not in changing and not _is_carried_exactly(tensor)
         }
 
     def vector(self, module: nn.Module) -> Float32s:

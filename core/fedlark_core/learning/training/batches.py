@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedlark_core.arrays import Ints
+from fedlark_core.arrays import Float32s, Ints
 from fedlark_core.learning.models.architecture import Architecture
 from fedlark_core.learning.models.examples import is_in_memory, rows_of
 from fedlark_core.learning.models.mlp import Mlp
@@ -24,7 +24,7 @@ _PART_FLOATS = 2**21  # a larger batch is gathered in parts, one after another
 
 
 class Batch(NamedTuple):
-    """One step of a group, or a part of its rows. Short batches are padded with real rows of share zero."""
+    """A group's step, or a part of its rows. Real rows of share zero pad a short batch."""
 
     x: Tensor
     """(nodes, rows, *shape) for a module. For an MLP (nodes, rows, floats + 1), where the last column is 1."""
@@ -110,6 +110,10 @@ def _shuffled(generator: np.random.Generator, rows: int, batch_rows: int, epoch_
         yield from batches
 
 
+def _aligned(rows: int) -> int:
+    return -(-rows // _ROW_ALIGNMENT) * _ROW_ALIGNMENT
+
+
 class Feed:
     """The batches of a group whose nodes all began at step 0, prepared some steps at a time.
 
@@ -130,11 +134,13 @@ class Feed:
         self._dropout = dropout_of(architecture.mlp) if architecture.mlp and training else None
         row_floats = architecture.example.floats + architecture.outputs
         self._chunk_steps = min(max(_CHUNK_FLOATS // (batch_rows * row_floats), 1), _MOST_CHUNK_STEPS)
-        self._part_rows = max(_PART_FLOATS // row_floats // _ROW_ALIGNMENT, 1) * _ROW_ALIGNMENT
+        self._part_rows = _aligned(max(_PART_FLOATS // row_floats, 1))
         self._is_fixed = samplers[0].full_batch
         self._is_held = batch_rows <= self._part_rows or (
             self._is_fixed and all(is_in_memory(sampler.training.x) for sampler in samplers)
         )
+        self._drawn: Ints = np.empty(0, np.int64)
+        self._shares: Float32s = np.empty(0, np.float32)
         self._held: list[_Chunk] = []
         self._kept: Tensor | None = None
 
@@ -146,8 +152,17 @@ class Feed:
         own = 0 if self._is_fixed else offset
         chunks = self._held or map(self._gather, self._spans)
         for span, chunk in zip(self._spans, chunks, strict=True):
+            rows, x, targets, shares = (
+                chunk.rows[own].tolist(),
+                chunk.x[own],
+                chunk.targets[own],
+                chunk.shares[own],
+            )
             kept = None if self._kept is None else self._kept[offset, :, :, span]
-            yield Batch(chunk.x[own], chunk.targets[own], chunk.shares[own], chunk.rows[own].tolist(), kept)
+            if self._architecture.mlp and (width := _aligned(max(*rows, 1))) < x.shape[1]:
+                x, targets, shares = x[:, :width], targets[..., :width], shares[..., :width]
+                kept = None if kept is None else kept[..., :width]
+            yield Batch(x, targets, shares, rows, kept)
 
     def keep(self, nodes: list[int]) -> None:
         """Go on with only these nodes."""
@@ -155,7 +170,7 @@ class Feed:
         # Long trainings come first, so mostly the last nodes leave, and nothing need be copied.
         some: Any = slice(len(nodes)) if nodes[-1] < len(nodes) else nodes
         self._drawn, self._shares = self._drawn[:, some], self._shares[:, some]
-        self._held = [_Chunk(*(each[:, some] for each in chunk)) for chunk in self._held]
+        self._held = [_Chunk._make(each[:, some] for each in chunk) for chunk in self._held]
         self._kept = None if self._kept is None else self._kept[:, some]
 
     def _draw(self, step: int) -> None:
@@ -173,11 +188,7 @@ class Feed:
 
     def _arrange(self, draws: list[Ints]) -> None:
         width = max(drawn.shape[1] for drawn in draws)
-        width = (
-            -(-width // _ROW_ALIGNMENT) * _ROW_ALIGNMENT
-            if self._architecture.mlp
-            else max(width, self._batch_rows)
-        )
+        width = _aligned(width) if self._architecture.mlp else max(width, self._batch_rows)
         numbers = np.full((max(map(len, draws)), len(draws), width), -1)
         for node, drawn in enumerate(draws):
             numbers[: len(drawn), node, : drawn.shape[1]] = drawn
@@ -187,7 +198,7 @@ class Feed:
         else:
             divisors = np.maximum(real.sum(axis=2, keepdims=True), 1)
         self._shares = real * (1 / divisors).astype(np.float32)
-        self._drawn: Ints = np.where(real, numbers, np.maximum(numbers[:, :, :1], 0))
+        self._drawn = np.where(real, numbers, np.maximum(numbers[:, :, :1], 0))
         self._spans = [slice(start, start + self._part_rows) for start in range(0, width, self._part_rows)]
         self._held = [self._gather(span) for span in self._spans] if self._is_held else []
 
@@ -216,4 +227,4 @@ class Feed:
                 targets = np.empty((steps, nodes, len(own), width), own.dtype)
             targets[:, node] = own.reshape(-1, steps, width).swapaxes(0, 1)
         tensors = (torch.from_numpy(each).to(self._device) for each in (x, targets, shares[:, :, None]))
-        return _Chunk(*tensors, np.count_nonzero(shares, axis=2))
+        return _Chunk._make([*tensors, np.count_nonzero(shares, axis=2)])

@@ -16,9 +16,11 @@ from fedlark_core.learning.models.architecture import Architecture
 from fedlark_core.learning.training.batches import Sampler
 
 _DENSE_FLOATS = 2**20  # the working set of a stack of built-in dense models, on a CPU
-_MODULE_FLOATS = 2**22  # what a stack of modules may allocate in a step, on a CPU
+_MODULE_FLOATS = 2**23  # what a stack of modules may allocate in a step, on a CPU
 _GPU_FLOATS = 2**28
 _FEW_STEPS = 8
+# A step's overhead in microseconds, as (once, for each operation), and the time for one more float.
+_LONE_US, _STACKED_US, _FLOAT_US = (250, 2.2), (600, 4.5), 0.001
 
 
 class Kind(NamedTuple):
@@ -53,8 +55,15 @@ def groups(
         least, most = _sizes(architecture, kind, device) if len(numbers) > 1 else (2, 1)
         count = min(len(numbers), math.ceil(len(numbers) / most / threads) * threads)
         if len(numbers) // count < least:
-            count = len(numbers)
-        found += [Grouping(part.tolist(), kind.batch_rows, least) for part in np.array_split(numbers, count)]
+            parts = np.array_split(numbers, len(numbers))
+        elif count == threads:  # no thread will take a second group, so each gets a like share of the steps
+            steps = np.cumsum([samplers[number].training.steps for number in numbers])
+            parts = np.split(
+                np.array(numbers), steps.searchsorted(steps[-1] * np.arange(1, count) / count) + 1
+            )
+        else:
+            parts = np.array_split(numbers, count)
+        found += [Grouping(part.tolist(), kind.batch_rows, least) for part in parts if len(part)]
     return found
 
 
@@ -67,11 +76,11 @@ def _kind(architecture: Architecture, sampler: Sampler) -> Kind:
         for name, place in template.layout.places.items():
             if place.start >= architecture.parameter_count and name not in template.changing_buffers:
                 constants.update(training.weights[place].tobytes())
-        if not training.privacy and not template.takes_padding:
-            # A batch of another size then takes a pass of its own, which only pays if it is rare.
-            step, exact_rows = 1, len(training.y) if sampler.epoch_steps < _FEW_STEPS else None
-        elif not sampler.full_batch:
-            step = 1 if not training.privacy else step
+        takes_padding = training.privacy or template.takes_padding
+        if not (training.privacy or (takes_padding and sampler.full_batch)):
+            step = 1
+        if not takes_padding and sampler.epoch_steps < _FEW_STEPS:
+            exact_rows = len(training.y)  # a short last batch takes a pass of its own, so it must be rare
     return Kind(
         batch_rows=-(-rows // step) * step,
         full_batch=sampler.full_batch,
@@ -91,9 +100,16 @@ def _sizes(architecture: Architecture, kind: Kind, device: str) -> tuple[int, fl
         return 1, (_DENSE_FLOATS if on_cpu else _GPU_FLOATS) / (
             3 * architecture.size + kind.batch_rows * units
         )
-    costs = architecture.stack_costs(kind.private, device)
-    if costs is None:
+    if not (costs := architecture.stack_costs(kind.private, device)):
         return 2, 1
-    node_floats = 4 * architecture.size + kind.batch_rows * costs.stacked.row_floats
-    least = 2 if kind.private else max(3, math.ceil(2 * costs.stacked.operations / costs.lone.operations))
-    return least, (_MODULE_FLOATS if on_cpu else _GPU_FLOATS) / node_floats
+    lone, stacked = costs
+    most = (_MODULE_FLOATS if on_cpu else _GPU_FLOATS) / (
+        4 * architecture.size + kind.batch_rows * stacked.row_floats
+    )
+    if kind.private:  # one node takes the same path as many
+        return 1, most
+    more_floats = 2 * architecture.size + kind.batch_rows * max(stacked.row_floats - lone.row_floats, 0)
+    saved_us = _LONE_US[0] + _LONE_US[1] * lone.operations - _FLOAT_US * more_floats * on_cpu
+    if saved_us <= 0:
+        return 2, 1
+    return max(math.ceil((_STACKED_US[0] + _STACKED_US[1] * stacked.operations) / saved_us), 3), most

@@ -55,6 +55,7 @@ class MlpStack:
         ]
         self.blocks = [layer.view(self._nodes, -1) for layer, _ in self._gradients]
         self._buffers: dict[int, list[_Hidden]] = {}
+        self._memory, self._rows = self.weights.new_empty(0), 0
         self._depth = self.weights.new_tensor(DEPTH)
         # Alpha dropout's affine map, which restores the mean and variance (Klambauer et al., 2017).
         dropout = dropout_of(mlp)
@@ -114,18 +115,27 @@ class MlpStack:
         return errors[::-1]
 
     def _hidden(self, batch: Batch) -> list[_Hidden]:
-        rows = batch.x.shape[1]
+        """Batches of all widths share one memory, which so stays in the cache."""
+        rows, widths = batch.x.shape[1], self._widths[1:-1]
         if rows not in self._buffers:
-            widths, new = self._widths[1:-1], self.weights.new_empty
-            scratch = {width: new(self._nodes, width, rows) for width in set(widths)}
+            heights = [max(widths, default=0), *widths, *(width + 1 for width in widths)]
+            if len(self._memory) < (floats := self._nodes * sum(heights) * rows):
+                self._memory, self._buffers = self.weights.new_empty(floats), {}
+            spare, *pieces = self._memory[:floats].split_with_sizes(
+                [self._nodes * each * rows for each in heights]
+            )
             hidden = []
-            for width in widths:
-                output = new(self._nodes, width + 1, rows).fill_(UNIT)
-                units = output[:, :-1]
-                hidden.append(_Hidden(new(units.shape), scratch[width], units, output, units))
+            for width, sums, output in zip(widths, pieces, pieces[len(widths) :], strict=False):
+                sums, output = sums.view(self._nodes, width, rows), output.view(self._nodes, -1, rows)
+                scratch, units = spare[: sums.numel()].view_as(sums), output[:, :-1]
+                hidden.append(_Hidden(sums, scratch, units, output, units))
             if batch.kept is not None:
                 hidden[-1].selu = hidden[-1].scratch
-            self._buffers = {rows: hidden}
+            self._buffers[rows] = hidden
+        if rows != self._rows:
+            self._rows = rows
+            for layer in self._buffers[rows]:
+                layer.output[:, -1].fill_(UNIT)
         return self._buffers[rows]
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fedlark_core.arrays import Float32s
 from fedlark_core.learning.models.architecture import Architecture
-from fedlark_core.learning.models.watching import is_identical
+from fedlark_core.learning.models.trials import is_identical
 from fedlark_core.learning.models.weights import carried, reals, trainable
 from fedlark_core.learning.objectives import Objective
 from fedlark_core.learning.training.batches import Batch
@@ -56,7 +56,9 @@ class ModuleStack(ABC):
 
     def pack(self, by_node: Tensor) -> Tensor:
         flat = by_node.new_zeros(sum(self._spans(len(by_node))))
-        for block, piece in zip(self._blocks(flat, len(by_node)), by_node.split(self._sizes, 1), strict=True):
+        for block, piece in zip(
+            self._blocks(flat, len(by_node)), by_node.split_with_sizes(self._sizes, 1), strict=True
+        ):
             block.copy_(piece)
         return flat
 
@@ -130,7 +132,7 @@ class SeparateStack(ModuleStack):
                     out = self._runs[node](batch.x[node, own].clone())
                 if out.requires_grad:
                     errors = objective.gradient(out.detach().T, batch.targets[node, :, own])
-                    out.backward((errors * batch.shares[node, :, own]).T)
+                    torch.autograd.backward(out, (errors * batch.shares[node, :, own]).T)
 
 
 def passes(rows: int, most_rows: int) -> Iterator[slice]:

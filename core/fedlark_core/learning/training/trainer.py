@@ -25,6 +25,8 @@ from fedlark_core.learning.training.stack import Stack
 
 __all__ = ["DpSgd", "Moments", "Trained", "Training", "check_device", "gradient", "train"]
 
+_KEPT_BYTES = 2**25 - 2**16
+
 
 def train(
     architecture: Architecture,
@@ -48,12 +50,13 @@ def train(
     }
     groupings = groups(architecture, samplers, device, threads)
     workers = min(threads, len(groupings))
+    # Once so large a block is freed, glibc keeps the memory of one step for the next. Fresh pages are slow.
+    np.empty(_KEPT_BYTES, np.uint8)
     template = None if architecture.mlp else architecture.template
     # The trial ran on the CPU, so it cannot tell which of a GPU's kernels draw on torch's generator.
     borrows = template and (template.borrows_generator or (template.is_random and device != "cpu"))
 
-    def run(grouping: Grouping) -> list[Trained]:
-        own = [samplers[member] for member in grouping.members]
+    def attempt(grouping: Grouping, own: list[Sampler]) -> list[Trained]:
         with (
             seeded_torch(own[0].training.seed, device) if borrows else nullcontext(),
             torch.inference_mode(False),
@@ -61,6 +64,17 @@ def train(
             _cores(1 if architecture.mlp else threads // workers),
         ):
             return Group(architecture, recipe, objective, own, grouping, device).run()
+
+    def run(grouping: Grouping) -> list[Trained]:
+        own = [samplers[member] for member in grouping.members]
+        try:
+            return attempt(grouping, own)
+        except FedlarkError:
+            if len(own) == 1 or architecture.mlp or own[0].training.privacy:
+                raise
+        # vmap may fail at a size that the trial did not meet. A fault of the module's own shows again.
+        alone = grouping._replace(least_nodes=2)
+        return [attempt(alone, [Sampler(each.training, recipe.batch_rows)])[0] for each in own]
 
     if workers > 1:
         with _cores(1), ThreadPoolExecutor(workers) as pool:

@@ -1,21 +1,57 @@
 """Instruments for a trial pass through a module: what it draws, what it costs, and what it changes."""
 
+import random
 from collections import deque
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from fedlark_core.learning.models.randomness import DispatchMode
+from fedlark_core.learning.models.randomness import DispatchMode, seeded_torch
 from fedlark_core.learning.models.substitutes import Function
 
 
-class Meter(DispatchMode):
-    """Counts torch's basic operations, the floats that they allocate, and their draws on its CPU generator."""
+@contextmanager
+def trial(seed: int = 0, device: str = "cpu") -> Iterator[None]:
+    """With seeded randomness and with gradients, whatever the caller has set."""
+    with seeded_torch(seed, device), torch.inference_mode(False), torch.enable_grad():
+        yield
 
-    operations = floats = draws = 0
+
+def agree(one: Tensor, other: Tensor, *, roughly: bool = False) -> bool:
+    """Up to rounding in float32, or `roughly` in 16 bits. NaN agrees with nothing."""
+    return bool((one - other).norm() <= (0.05 if roughly else 1e-4) * other.norm())
+
+
+def is_scripted(module: nn.Module) -> bool:
+    return any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules())
+
+
+def has_hooks(module: nn.Module) -> bool:
+    return any(each._backward_hooks or each._post_accumulate_grad_hooks for each in module.parameters())
+
+
+def cause_of(error: Exception) -> str:
+    """In one line. TorchScript puts it last, after a traceback of its own."""
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    return lines[-1] if "TorchScript" in lines[0] else lines[0]
+
+
+def python_generators() -> object:
+    _, key, *place = np.random.get_state()
+    return random.getstate(), np.asarray(key).tobytes(), place
+
+
+class Meter(DispatchMode):  # type: ignore[no-untyped-call]
+    """Counts basic operations, the floats that they allocate, and their draws on torch's CPU generator."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.operations = self.floats = self.draws = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         before = torch.get_rng_state() if torch.Tag.nondeterministic_seeded in func.tags else None
@@ -58,9 +94,9 @@ class Snapshot:
         return [name for name in self._held | now if not self._is_unchanged(name, now.get(name))]
 
     def _is_unchanged(self, name: str, value: Any) -> bool:
-        before = self._held.get(name)
+        before: Any = self._held.get(name)
         if name in self._writes and value is before:
-            return value._version == self._writes[name] and is_identical(value, self._values[name])
+            return before._version == self._writes[name] and is_identical(before, self._values[name])
         return value is before or (isinstance(value, int | float | str) and repr(value) == repr(before))
 
 
