@@ -13,6 +13,7 @@ if __name__ == "__main__":
         ["simulation.py", flower, pfl],
         ["grpc_round.py", flower],
         ["trainer.py"],
+        ["stack_sizes.py"],
         ["planner.py"],
         ["commands.py", "start-up"],
         ["reading.py"],

@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from fedlark_core.config.model import ModelSpec, Recipe
 from fedlark_core.errors import FedlarkError
 from fedlark_core.learning.models.architecture import architecture
+from fedlark_core.learning.models.randomness import seeded_torch
 from fedlark_core.learning.models.registry import register_model
 from fedlark_core.learning.training import grouping, vmap_stack
 from fedlark_core.learning.training.batches import Sampler
@@ -370,3 +371,19 @@ def test_only_stacks_that_pay_are_made(monkeypatch, width, nodes, stacks):
     model = architecture(ModelSpec(name="own"), INPUTS, OUTPUTS)
     samplers = dict.fromkeys(range(nodes), Sampler(node(model, 64, 4, 0), 16))
     assert [len(group.members) for group in grouping.groups(model, samplers, "cpu", threads=2)] == stacks
+
+
+def test_a_gpu_is_seeded_before_its_first_use(monkeypatch):
+    """As in torch, these stand-ins have no generator until CUDA starts, which reading its state does."""
+    generators = []
+
+    def state(device):
+        generators[:] = generators or [torch.Generator()]
+        return generators[0].get_state()
+
+    monkeypatch.setattr(torch.cuda, "default_generators", generators)
+    monkeypatch.setattr(torch.cuda, "get_rng_state", state)
+    monkeypatch.setattr(torch.cuda, "set_rng_state", lambda state, device: generators[0].set_state(state))
+    with seeded_torch(7, "cuda"):
+        assert generators[0].initial_seed() == 7
+    assert generators[0].initial_seed() != 7

@@ -23,7 +23,7 @@ aten = torch.ops.aten
 def seeded_torch(seed: int, device: str = "cpu") -> Iterator[None]:
     """Borrow torch's global generators, one thread at a time, and leave them as they were."""
     gpus = [] if device == "cpu" else [torch.device(device).index or 0]
-    with _torch_generator, torch.random.fork_rng(gpus):  # which starts CUDA, so that its generators exist
+    with _torch_generator, torch.random.fork_rng(gpus, device_type="cuda"):  # it starts CUDA, if need be
         torch.default_generator.manual_seed(seed)
         for gpu in gpus:
             torch.cuda.default_generators[gpu].manual_seed(seed)

@@ -24,7 +24,7 @@ _PART_FLOATS = 2**21  # a larger batch is gathered in parts, one after another
 
 
 class Batch(NamedTuple):
-    """A group's step, or a part of its rows. Real rows of share zero pad a short batch."""
+    """A step of a group, or a part of one. Real rows of share zero pad a short batch."""
 
     x: Tensor
     """(nodes, rows, *shape) for a module. For an MLP (nodes, rows, floats + 1), where the last column is 1."""

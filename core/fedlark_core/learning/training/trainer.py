@@ -51,7 +51,7 @@ def train(
     groupings = groups(architecture, samplers, device, threads)
     workers = min(threads, len(groupings))
     # Once so large a block is freed, glibc keeps the memory of one step for the next. Fresh pages are slow.
-    np.empty(_KEPT_BYTES, np.uint8)
+    torch.empty(_KEPT_BYTES, dtype=torch.uint8)
     template = None if architecture.mlp else architecture.template
     # The trial ran on the CPU, so it cannot tell which of a GPU's kernels draw on torch's generator.
     borrows = template and (template.borrows_generator or (template.is_random and device != "cpu"))
