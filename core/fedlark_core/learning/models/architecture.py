@@ -107,6 +107,10 @@ class Architecture:
     def _privacy_fault(self) -> str | None:
         return None if self.mlp else privacy_fault(self.template)
 
+    def _probe(self) -> Tensor:
+        """A few rows to count the FLOPs on."""
+        return self.template.trial_rows()
+
     def _new_module(self) -> nn.Module:
         layers, example = self._layers, self.example
         inputs = example.shape[0] if len(example.shape) == 1 else example.shape

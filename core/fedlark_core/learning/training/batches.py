@@ -27,7 +27,7 @@ class Batch(NamedTuple):
     """A step of a group, or a part of one. Real rows of share zero pad a short batch."""
 
     x: Tensor
-    """(nodes, rows, *shape) for a module. For an MLP (nodes, rows, floats + 1), where the last column is 1."""
+    """(nodes, rows, *shape) for a module. For an MLP (nodes, rows, floats + 1), ending in ones."""
     targets: Tensor
     """(nodes, targets, rows), as the objective gives them."""
     shares: Tensor
