@@ -1,6 +1,7 @@
 """Reading a CSV file into every node's split rows, beside a bare `pandas.read_csv` of the same file.
 
-Each figure is the best of three fresh processes, after imports. The file has 100 interleaved nodes.
+Each figure is the best of five fresh processes, after imports: on a virtual machine, fresh memory alone can
+double one run. The long file has 100 interleaved nodes. A small node is a simulated link of about 200 rows.
 """
 
 import argparse
@@ -8,6 +9,7 @@ import multiprocessing
 import resource
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +19,12 @@ import pyarrow.csv
 
 from fedlark_core.config.data import DataConfig
 from fedlark_edge.data.datasets import open_dataset
+from fedlark_edge.data.simulator import simulate_link
 
 NODES = 100
 CHUNK_ROWS = 100_000
-REPEATS = 3
+REPEATS = 5
+SMALL = DataConfig(nodes=2000, rows=200)
 
 
 def write_table(path: Path, rows: int) -> None:
@@ -67,6 +71,24 @@ def described(cost) -> str:
     return "{:.2f} s ({:.2f} s of CPU), {:.0f} MB".format(*cost)
 
 
+def small_nodes(folder: Path) -> str:
+    tables = {node: simulate_link(node, SMALL, 0) for node in open_dataset("simulated", SMALL, 0).nodes}
+    for node, table in tables.items():
+        table.to_csv(folder / f"{node}.csv", index=False)
+
+    def node_ms(work) -> float:
+        return 1000 * min(timeit.repeat(work, number=1, repeat=REPEATS)) / SMALL.nodes
+
+    def read_ms(source) -> float:
+        return node_ms(lambda: list(map((dataset := open_dataset(source, SMALL, 0)).read, dataset.nodes)))
+
+    bare_ms = node_ms(lambda: [pd.read_csv(path) for path in folder.iterdir()])
+    return (
+        f"| Read a small node | {read_ms(folder):.2f} ms from a CSV file | pandas.read_csv: {bare_ms:.2f} ms "
+        f"| {read_ms(tables):.2f} ms from a DataFrame, {read_ms('simulated'):.2f} ms simulated |"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
@@ -89,6 +111,8 @@ def main() -> None:
         f"| Read 10x the rows | {described(large)} | {rows // 10:,} rows: {described(small)} "
         f"| {grown[0]:.1f}x the time, {grown[2]:.1f}x the memory (target: about 10x) |"
     )
+    with tempfile.TemporaryDirectory() as folder:
+        print(small_nodes(Path(folder)))
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from fedlark_edge.serving.kept import model_key
 from fedlark_edge.state import NodeState
 from support import REPOSITORY
 from support.predictors import awkward_table, random_model
+from support.srsran import ue_csv, ue_reports
 from support.tables import frames_table, written
 
 TABLES = {f"car {index}": frames_table(400, seed=index) for index in range(3)}
@@ -158,3 +159,12 @@ def test_the_own_data_example_runs(tmp_path):
     chosen = [int(line.split()[-1]) for line in output.splitlines() if "use MCS" in line]
     assert len(chosen) == 2 and chosen[0] < chosen[1]
     assert (tmp_path / "north.onnx").exists()
+
+
+def test_a_run_on_raw_srsran_logs_predicts_on_a_new_one(tmp_path):
+    logs = {f"ue{seed}": ue_reports(900, seed) for seed in range(2)}
+    fedlark.run(data=logs, methods=["fedavg"], rounds=3, local_epochs=10, seed=0, out=tmp_path / "run")
+    new = written(tmp_path, ue_csv(ue_reports(300, seed=9)), "ue_metrics.csv")
+    found = pd.read_csv(io.StringIO(command("predict", tmp_path / "run", new).stdout))
+    assert len(found) == 200
+    assert ((found["error_probability"] > 0.5) == found["error"]).mean() > 0.85

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
+from itertools import islice
 from typing import IO, Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from fedlark_edge.data.layout import Layout
 
 MAX_LINE_BYTES = 1_000_000
 BLOCK_BYTES = 2**20
+_COLUMNS_A_BLOCK = 128
+"""A wider table is parsed in several blocks at once, since each column costs some time in each parse."""
 _MOST_THREADS = 8
 _MISSING = sorted({spelling for word in cells.MISSING for spelling in (word, word.upper())} | {"NaN"})
 _PLAIN_NUMBER = re.compile(r"[+-]?(?:\d{1,15}(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?|(-?\d{16,19})")
@@ -36,13 +39,13 @@ def quotes_in(content: bytes, start: int = 0, end: int | None = None) -> int:
 
 
 def _row_start(content: bytes) -> int:
-    """Of the last row, whose quoted cells may span lines. A quote that is never closed is a stray."""
+    """Of the last row, whose quoted cells may span lines. A quote that stays open long is a stray."""
     start = last = line_start(content, len(content) - content.endswith(b"\r"))
     quotes = quotes_in(content, 0, start)
-    while quotes % 2:
+    while quotes % 2 and start > last // 2:
         start, end = line_start(content, content.rfind(b'"', 0, start)), start
         quotes -= quotes_in(content, start, end)
-    return start or last
+    return start if start > last // 2 else last
 
 
 def read_blocks(stream: IO[bytes], head: bytes, source: str) -> Iterator[tuple[bytes, bool]]:
@@ -74,7 +77,7 @@ def _arrow_options(types: tuple[str, ...], separator: str, decimal: str) -> Any:
     names = list(map(str, range(len(types))))
     return (
         pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=4 * BLOCK_BYTES),
-        pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+        pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, ignore_empty_lines=False),
         pyarrow.csv.ConvertOptions(
             column_types=dict(zip(names, types, strict=True)),
             null_values=_MISSING,
@@ -154,7 +157,7 @@ def _long_columns(
 
 
 def parse(
-    blocks: Iterable[bytes], is_long: bool, layout: Layout, decimal: str, text: Collection[int], source: str
+    blocks: Iterator[bytes], is_long: bool, layout: Layout, decimal: str, text: Collection[int], source: str
 ) -> list[Cells]:
     """A column for each of the layout's names. Those at the positions `text` are not read as numbers."""
 
@@ -162,8 +165,10 @@ def parse(
         return _regular_columns(block, layout, decimal, text) or _any_columns(block, layout, decimal, text)
 
     parts: list[list[Cells]] = []
+    count, filled = 1 + len(layout.names) // _COLUMNS_A_BLOCK, filter(None, blocks)
+    joined = iter(lambda: b"".join(islice(filled, count)), b"")
     try:
-        return _long_columns(blocks, columns_of, text, parts) if is_long else columns_of(*blocks)
+        return _long_columns(joined, columns_of, text, parts) if is_long else columns_of(*blocks)
     except pd.errors.ParserError as error:
         before = layout.header_record + sum(len(part[0]) for part in parts)
         cause = " ".join(str(error).split("C error:")[-1].split())

@@ -34,6 +34,7 @@ _LATEST_S = 1e11
 """Unix time in milliseconds is above this, and no time in seconds is."""
 _DAY_S = SECONDS["d"]
 _MISSING = {*cells.MISSING, "none", "nat"}
+_PROBE_CELLS = 15
 _ANY_DAY = "1970-01-01 "
 
 
@@ -50,7 +51,9 @@ def unix_tick_s(numbers: Any) -> float | None:
     """The unit in which these are Unix times, from seconds down to nanoseconds; None if they are not."""
     low, high = _UNIX_TIMES_S
     middle = sorted(numbers)[len(numbers) // 2] if len(numbers) else 0
-    return next((1000.0**-power for power in range(4) if low < middle / 1000**power < high), None)
+    return next(
+        (SECONDS[unit] for unit in ("s", "ms", "us", "ns") if low < middle * SECONDS[unit] < high), None
+    )
 
 
 def filled(ticks: Any) -> Any:
@@ -75,8 +78,11 @@ def _number_times(frame: Frame, column: str, config: DataConfig) -> Times:
     ticks = frame[column]
     if ticks.dtype.kind != "i" or len(gaps.positions(ticks, column)):
         ticks = cells.readings(frame, column)
-    is_unix = unix_tick_s(cells.first_cells(ticks, 15)) is not None
-    return Times(ticks, _stated_tick_s(frame, column, config), is_unix)
+    tick_s, unix_s = (
+        _stated_tick_s(frame, column, config),
+        unix_tick_s(cells.first_cells(ticks, _PROBE_CELLS)),
+    )
+    return Times(ticks, tick_s, unix_s is not None and tick_s in (None, unix_s))
 
 
 def _since_1970_s(moments: pd.DatetimeIndex) -> Floats:
@@ -204,7 +210,7 @@ def elapsed_s(frame: Frame, column: str, config: DataConfig) -> tuple[Floats, bo
     """Seconds since the earliest row, and whether the unit is a guess: Unix time by its size, or seconds."""
     readings = []
     for ticks, tick_s, is_dated in read_times(frame, column, config):
-        size_s = tick_s or unix_tick_s(cells.first_cells(ticks, 15)) or 1.0
+        size_s = tick_s or unix_tick_s(cells.first_cells(ticks, _PROBE_CELLS)) or 1.0
         if (wrong := np.abs(ticks) * size_s >= _LATEST_S).any():
             raise frame.error(
                 column, wrong, "is too large for its unit: give the right one in data.time_unit"

@@ -95,6 +95,8 @@ class Dataset:
             return "it is for the simulator"
         if key == "nodes" and not (self.simulated or self.is_dealt):
             return "these data name their own nodes; data.partition deals them anew"
+        if key == "join_files" and self.is_public:
+            return "it is for your own files"
         if key == "time_unit" and self.config.recent_s is None:
             return "it is for a duration in data.recent; a channel trace has radio.trace_time_unit"
         if key in COLUMN_KEYS and self.kind == "images":
@@ -212,8 +214,6 @@ def _positions_by_node(frame: Frame, name: str, config: DataConfig) -> dict[str,
 def _one_table(frame: Frame, name: str, config: DataConfig, seed: int) -> Dataset:
     if not len(frame):
         raise FedlarkError(f"{frame.source} has no rows")
-    if raw_logs.is_raw(frame, config):
-        return _logs(raw_logs.read_raw(lambda _: frame, [name], config), config, seed)
     _check_error_value(lambda _: frame, [name], config)
     _check_ignored(lambda _: frame, [name], config)
     if config.partition is not None:
@@ -247,6 +247,12 @@ def _table_a_node(frames: Callable[[str], Frame], nodes: list[str], config: Data
 def _logs(logs: raw_logs.Logs, config: DataConfig, seed: int) -> Dataset:
     dataset = _table_a_node(logs.frames.__getitem__, list(logs.frames), config, seed)
     return replace(dataset, notes=logs.notes, reach=logs.reach)
+
+
+def _users_table(frame: Frame, name: str, config: DataConfig, seed: int) -> Dataset:
+    if len(frame) and raw_logs.is_raw(frame, config):
+        return _logs(raw_logs.read_raw(lambda _: frame, [name], config), config, seed)
+    return _one_table(frame, name, config, seed)
 
 
 def _users_tables(
@@ -304,7 +310,7 @@ def _in_folder(folder: Path, config: DataConfig, seed: int) -> Dataset:
         raise FedlarkError(f"{folder} holds no table: expected {files.FORMATS} files, one a node")
     if len(paths) == 1:
         [(name, path)] = paths.items()
-        dataset = _one_table(files.read_frame(path, config), name, config, seed)
+        dataset = _users_table(files.read_frame(path, config), name, config, seed)
     else:
         dataset = _users_tables(
             lambda node: files.read_frame(paths[node], config),
@@ -327,7 +333,7 @@ def _at_path(path: Path, config: DataConfig, seed: int) -> Dataset:
         return _logs(raw_logs.read_scope(path, scope_files, config), config, seed)
     if path.is_dir() and not config.join_files:
         return _in_folder(path, config, seed)
-    return _one_table(files.read_frame(path, config), files.node_id(path), config, seed)
+    return _users_table(files.read_frame(path, config), files.node_id(path), config, seed)
 
 
 def _in_memory(source: object, config: DataConfig, seed: int) -> Dataset:
@@ -337,7 +343,7 @@ def _in_memory(source: object, config: DataConfig, seed: int) -> Dataset:
         return srsran.with_clock(cells.tidy(table, name, config.decimal, files.text_columns(config)))
 
     if not isinstance(source, Mapping):
-        return _one_table(tidy(source, "the data"), "node", config, seed)
+        return _users_table(tidy(source, "the data"), "node", config, seed)
     if not source:
         raise FedlarkError("the data has no nodes")
     check_node_ids((str(key), f"the key {key!r}") for key in source)

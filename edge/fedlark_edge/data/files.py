@@ -10,6 +10,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
@@ -63,7 +64,7 @@ def natural_key(name: str) -> tuple[Any, ...]:
 
 
 def node_id(path: Path) -> str:
-    return path.resolve().name if path.is_dir() else _name(path).stem
+    return Path(os.path.normpath(path.absolute())).name if path.is_dir() else _name(path).stem
 
 
 def open_bytes(path: Path) -> IO[bytes]:
@@ -228,8 +229,11 @@ def read_frame(path: Path, config: DataConfig, text: Collection[str] = ()) -> Fr
 
 
 def first_rows(path: Path, config: DataConfig) -> Frame:
-    """Enough of a text file or a folder to tell what wrote it."""
-    for file in _oldest_first(path)[:1] if path.is_dir() else [path]:
-        if file.suffix.lower() not in _ARRAYS:
-            return _file_frame(file, config, text_columns(config), True, True)
+    """Enough of a text file or a folder to tell what wrote it. One that cannot be read says so when it is."""
+    with suppress(FedlarkError):
+        for file in _oldest_first(path) if path.is_dir() else [path]:
+            # A base station's first records hold no rows until a UE attaches.
+            for only_head in (True, False) if file.suffix.lower() not in _ARRAYS else ():
+                if (frame := _file_frame(file, config, text_columns(config), True, only_head)).columns:
+                    return frame
     return Frame({})

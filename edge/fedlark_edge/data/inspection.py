@@ -18,6 +18,7 @@ from fedlark_edge.data.datasets import Dataset, NodeRows
 from fedlark_edge.data.tables import TableRows
 
 _SAMPLE_ROWS = 20_000
+_MOST_SAMPLED_NODES = 1000
 _SAMPLE_NODES = 32
 _SAMPLE_NODE_ROWS = 20_000
 """Of each part of a node, for the warnings that need no labels."""
@@ -189,16 +190,20 @@ def _inspect(
     read: Callable[[str], NodeRows | None], nodes: Sequence[str], most_rows: int | None
 ) -> Inspection:
     found, samples = Inspection(), []
+    sampled = {nodes[at] for at in _spread(len(nodes), _MOST_SAMPLED_NODES)}
     for node in nodes:
         if (split := read(node)) is None:
             continue
         _add_node(found, node, split, most_rows)
         if (
-            len(split.train)
+            node in sampled
+            and len(split.train)
             and not (most_rows and found.is_images)
             and len(split.train.columns) <= leaks.MAX_COLUMNS
         ):
-            samples.append(_frame(_class_sample(split.train, -(-_SAMPLE_ROWS // len(nodes))), found.columns))
+            samples.append(
+                _frame(_class_sample(split.train, -(-_SAMPLE_ROWS // len(sampled))), found.columns)
+            )
     if samples:
         found.sample = _numeric(pd.concat(samples))
     found.warnings = list(_faults(found))

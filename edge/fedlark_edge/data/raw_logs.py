@@ -58,7 +58,7 @@ def read_scope(root: Path, paths: list[Path], config: DataConfig, mean: reports.
         if absent := [column for column in ("timestamp", "rnti", *srsran.SCOPE.columns) if column not in log]:
             incomplete.append(f"{file.relative_to(root)} is left out: it has no column {absent[0]!r}")
             continue
-        rows = reports.derive_rows(reports.fresh_in_order(log, seen[file.name]), srsran.SCOPE, mean)
+        rows = reports.busy_rows(reports.fresh_in_order(log, seen[file.name]), srsran.SCOPE, mean)
         if len(rows) > MIN_SCOPE_ROWS:
             frames[_scope_node(file, root)] = rows.take(slice(1, None))  # The first has no past.
         else:
@@ -98,8 +98,8 @@ def read_raw(read: Callable[[str], Frame], names: Sequence[str], config: DataCon
         ues = _by_ue(log, column) if column in log else {"": log}
         most_ues = max(most_ues, len(ues))
         for ue, own in ues.items():
-            if link := _link(own, config):
-                own, reach = reports.rows_of(own, link), reports.ROWS_PER_REPORT
+            if link := _link(own, config):  # Idle reports stay, so that no cell changes a blind split.
+                own, reach = reports.derive_rows(reports.in_order(own, link), link), reports.ROWS_PER_REPORT
             node = f"{name}_{ue}" if ue and len(names) > 1 else ue or name
             nodes.append((node, own))
     check_node_ids((node, repr(rows.source)) for node, rows in nodes)

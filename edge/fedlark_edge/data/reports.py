@@ -76,7 +76,7 @@ def _features(log: Frame, link: Link, busy: Bools, mean: Mean) -> dict[str, Floa
 
 
 def derive_rows(log: Frame, link: Link, mean: Mean | None = None) -> Frame:
-    """A row for each busy report, in the log's order. Each UE and carrier has its own past."""
+    """A row for each report, with no label if it is idle. Each UE and carrier has its own past."""
     keys = [column for column in (srsran.UE, srsran.CARRIER) if column in log]
     codes = np.zeros(len(log), np.int64)
     for column in keys:
@@ -89,12 +89,16 @@ def derive_rows(log: Frame, link: Link, mean: Mean | None = None) -> Frame:
             features[name][series[is_busy[series]]] = values
     named = {srsran.UE: log[srsran.UE]} if srsran.UE in log else {}
     named |= {"peer": log[srsran.CARRIER]} if srsran.CARRIER in log else {}
-    label = np.sign(cells.readings(log, link.bler))
+    label = np.where(is_busy, np.sign(cells.readings(log, link.bler)), np.nan)
     columns = {"t": _time_ms(log, link), **named, **features, link.label: label}
-    return replace(log, columns=columns, units={"t": "ms"}).take(is_busy)
+    return replace(log, columns=columns, units={"t": "ms"})
 
 
-def _in_order(log: Frame, link: Link) -> Frame:
+def busy_rows(log: Frame, link: Link, mean: Mean | None = None) -> Frame:
+    return derive_rows(log, link, mean).take(srsran.is_busy(log, link))
+
+
+def in_order(log: Frame, link: Link) -> Frame:
     return fresh_in_order(log, set()) if link is SCOPE else log
 
 
@@ -105,15 +109,15 @@ def link_for(log: Frame, features: Collection[str]) -> Link | None:
     return next((link for link in links if set(features) <= derive_rows(nothing, link).columns.keys()), None)
 
 
-def rows_of(log: Frame, link: Link) -> Frame:
-    return derive_rows(_in_order(log, link), link)
+def rows_to_predict(log: Frame, link: Link) -> Frame:
+    return busy_rows(in_order(log, link), link)
 
 
 def next_row(log: Frame, link: Link) -> Frame:
     """The row of a busy report one period after the log's last, on the same carrier and UE."""
     if not len(log):
         raise FedlarkError(f"{log.source} has no reports")
-    log, time = _in_order(log, link), srsran.time_column(log)
+    log, time = in_order(log, link), srsran.time_column(log)
     ahead = log.take(np.append(np.arange(len(log)), len(log) - 1))
     steps = np.diff(times := cells.readings(log, time))
     period: Any = np.median(steps[steps > 0]) if (steps > 0).any() else np.nan

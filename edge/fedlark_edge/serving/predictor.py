@@ -156,7 +156,7 @@ class Predictor:
         """A table as training would read it: of a raw srsRAN log, a row for each busy report."""
         frame = self._frame(table, decimal)
         link = reports.link_for(frame, self.columns)
-        return reports.rows_of(frame, link) if link else frame
+        return reports.rows_to_predict(frame, link) if link else frame
 
     def _frame(self, table: Table, decimal: Literal[".", ","] | None) -> Frame:
         if isinstance(table, Frame):

@@ -161,6 +161,11 @@ def test_a_fault_in_a_late_block_is_named_by_its_line(tmp_path, small_blocks, la
         opened(written(tmp_path, f"Title\n{LONG}{late}\n{LONG.partition(chr(10))[2]}"))
 
 
+def test_a_stray_quote_above_a_long_table_is_passed_over(tmp_path, small_blocks):
+    small_blocks()
+    assert len(read_table(written(tmp_path, f'Site 4\nA 5" antenna\n{LONG}'))) == 900
+
+
 def test_a_cut_off_gzip_file_is_refused(tmp_path):
     with pytest.raises(FedlarkError, match="cannot read"):
         read_table(written(tmp_path, gzip.compress(CLEAN.encode())[:-12], "radio.csv.gz"))

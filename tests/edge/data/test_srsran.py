@@ -79,9 +79,16 @@ def test_a_base_station_s_log_is_a_node_for_each_ue(tmp_path):
     assert rows.labels.tolist() == (BUSY["ul_bler"] > 0).tolist()
     np.testing.assert_array_equal(rows.cells("prev_ul_snr_db"), BUSY["dl_snr"].shift())
     assert opened(path, partition="iid", nodes=2).reach == 34
+    assert opened(path, partition="iid", nodes=2, label="dl_mcs").reach == 2
     written(tmp_path, enb_json({70: REPORTS}), "south.json")
     assert opened(tmp_path).nodes == ["north_ue70", "north_ue71", "south_ue70"]
     assert digests(tmp_path, label="dl_mcs").keys() == digests(tmp_path).keys()
+
+
+def test_a_base_station_is_known_however_long_it_waited_for_a_ue(tmp_path):
+    for name in ("north.json", "south.json"):
+        written(tmp_path, enb_json({}) * 500 + enb_json({70: REPORTS}), name)
+    assert opened(tmp_path).nodes == ["north_ue70", "south_ue70"]
 
 
 def test_a_folder_of_ues_names_the_tables_that_are_no_reports(tmp_path):
@@ -97,13 +104,13 @@ def test_a_folder_of_ues_names_the_tables_that_are_no_reports(tmp_path):
 @given(
     st.integers(0, 119),
     st.dictionaries(
-        st.sampled_from(["time", "cc", "rsrp", "ul_mcs", "ul_bler"]),
-        st.sampled_from([1, 33.3, 1e30]),
+        st.sampled_from(["time", "cc", "rsrp", "ul_brate", "ul_bler"]),
+        st.sampled_from([0, 1, 33.3, 1e30]),
         min_size=1,
     ),
 )
 def test_one_changed_report_changes_no_more_rows_than_the_reach(at, change):
-    log = ue_reports(120).assign(ul_brate=1e6, ul_bler=np.arange(120) % 7 / 3).astype({"time": float})
+    log = ue_reports(120).assign(ul_bler=np.arange(120) % 3 % 2 * np.arange(120) / 7).astype({"time": float})
     other = log.astype(dict.fromkeys(change, float))
     other.loc[at, list(change)] = list(change.values())
     one, two = (opened(own).read("node", blind=True) for own in (log, other))

@@ -13,6 +13,7 @@ from fedlark_edge.serving.predictor import Predictor
 from fedlark_edge.serving.server import serving
 from fedlark_edge.state import NodeState
 from support.predictors import random_model
+from support.srsran import ue_reports
 from support.tables import frames_table
 
 ROW = {"snr_db": None, "mcs": 4, "modulation": "QPSK"}
@@ -47,6 +48,16 @@ def test_the_newest_personal_model_is_served_without_a_restart(tmp_path, client)
         assert answer["error_probability"] == answer["probabilities"]["1"] == predictor.predict(ROW)
     question = {"row": ROW, "candidates": [1, 5, 9, 1000], "target": 1, "method": "local"}
     assert client.post("/mcs", json=question).json() == {"run": "friday", "method": "local", "mcs": 9}
+
+
+def test_a_raw_log_s_latest_reports_give_the_next_one_s_error(tmp_path, client):
+    log = ue_reports(29).dropna(axis=1)
+    model = random_model(log)
+    NodeState(tmp_path, "own", "ue").put(model_key("monday", "personal"), model.to_bytes())
+    answer = client.post("/predict", json={"reports": log[:-1].to_dict("records")}).json()
+    assert answer["error_probability"] == pytest.approx(Predictor(model).predict(log)[-1], abs=1e-6)
+    for body in ({}, {"reports": []}, {"reports": [ROW]}, {"row": ROW, "reports": []}):
+        assert client.post("/predict", json=body).status_code == 400
 
 
 @pytest.mark.parametrize(
