@@ -130,6 +130,7 @@ class TraceTable:
         self._name, frame = files.node_id(path), files.read_frame(path, config)
         if not len(frame):
             raise FedlarkError(f"{path} has no rows")
+        self._is_base_station = srsran.is_base_station(frame)
         if reading.trace_rows:  # A column may hold numbers in these rows alone.
             frame = cells.parse_numbers(
                 _chosen_rows(frame, reading), config.decimal, files.text_columns(config)
@@ -209,7 +210,8 @@ class TraceTable:
         if (wrong := measured & (codes < 0)).any():
             raise frame.error(column, wrong, "names no node")
         names, merged = np.unique(texts, return_inverse=True)
-        return names.tolist(), np.append(merged, -1)[codes]
+        named = [srsran.node_name(self._name, ue) if self._is_base_station else ue for ue in names.tolist()]
+        return named, np.append(merged, -1)[codes]
 
     def samples(self, signal: Signal) -> Samples:
         frame = self._frame

@@ -94,13 +94,14 @@ def read_raw(read: Callable[[str], Frame], names: Sequence[str], config: DataCon
         if not is_raw(log := read(name), config):
             notes.append(f"{log.source} is left out: it is not an srsRAN log with reports of a UE")
             continue
-        column = srsran.UE if srsran.is_base_station(log) else config.node
-        ues = _by_ue(log, column) if column in log else {"": log}
+        if srsran.is_base_station(log):
+            ues = {srsran.node_name(name, ue): own for ue, own in _by_ue(log, srsran.UE).items()}
+        else:
+            ues = _by_ue(log, config.node) if config.node in log else {name: log}
         most_ues = max(most_ues, len(ues))
-        for ue, own in ues.items():
+        for node, own in ues.items():
             if link := _link(own, config):  # Idle reports stay, so that no cell changes a blind split.
                 own, reach = reports.derive_rows(reports.in_order(own, link), link), reports.ROWS_PER_REPORT
-            node = f"{name}_{ue}" if ue and len(names) > 1 else ue or name
             nodes.append((node, own))
     check_node_ids((node, repr(rows.source)) for node, rows in nodes)
     # A record holds every UE's report, and a partition may deal them all to one node.

@@ -85,6 +85,11 @@ def is_base_station(frame: Frame) -> bool:
     return UE in frame and links_in(frame) == _ENB_LINKS
 
 
+def node_name(log: str, ue: str) -> str:
+    """Every base station hands out the same RNTIs."""
+    return f"{log}_{ue}"
+
+
 def is_busy(frame: Frame, link: Link) -> Bools:
     """Stock srsRAN counts no blocks, and a period in which all failed may have no bit rate."""
     busy: Bools = cells.readings(frame, link.traffic) > 0

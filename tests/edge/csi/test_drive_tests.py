@@ -151,7 +151,7 @@ def test_srsran_logs_replay_as_they_are(tmp_path):
     assert replayed(written(tmp_path, ue_csv(pd.concat([searching, lines])), "ue_metrics.csv")) == RSRP
     assert replayed(written(tmp_path, ue_json(reports), "ue_metrics.json")) == RSRP
     station = written(tmp_path, enb_json({70: reports, 71: ue_reports(6, seed=1)}), "enb.json")
-    snr_db = np.array(replayed(station, SECONDS[:5], "ue70")) - 10 * np.log10(4e-14) - 15
+    snr_db = np.array(replayed(station, SECONDS[:5], "enb_ue70")) - 10 * np.log10(4e-14) - 15
     assert snr_db == pytest.approx(reports["dl_snr"][[0, 1, 1, 3, 4]].tolist())  # The third report is idle.
 
 

@@ -74,8 +74,8 @@ def test_each_carrier_has_its_own_past():
 def test_a_base_station_s_log_is_a_node_for_each_ue(tmp_path):
     path = written(tmp_path, enb_json({70: REPORTS, 71: ue_reports(seed=1)}), "north.json")
     dataset = opened(path)
-    assert (dataset.nodes, dataset.reach) == (["ue70", "ue71"], 17)
-    rows = dataset.load("ue70").rows
+    assert (dataset.nodes, dataset.reach) == (["north_ue70", "north_ue71"], 17)
+    rows = dataset.load("north_ue70").rows
     assert rows.labels.tolist() == (BUSY["ul_bler"] > 0).tolist()
     np.testing.assert_array_equal(rows.cells("prev_ul_snr_db"), BUSY["dl_snr"].shift())
     assert opened(path, partition="iid", nodes=2).reach == 34
