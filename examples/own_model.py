@@ -10,11 +10,11 @@ import fedlark
 
 
 class Residual(nn.Module):
-    def __init__(self, inputs: int, classes: int, width: int = 32) -> None:
+    def __init__(self, inputs: int, outputs: int, width: int = 32) -> None:
         super().__init__()
         self.stem = nn.Linear(inputs, width)
         self.block = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.GELU())
-        self.head = nn.Linear(width, classes)
+        self.head = nn.Linear(width, outputs)
 
     def forward(self, rows: Tensor) -> Tensor:
         hidden = self.stem(rows)

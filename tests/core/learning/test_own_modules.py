@@ -15,9 +15,9 @@ from fedlark_core.errors import FedlarkError
 from fedlark_core.learning.models.architecture import architecture
 from fedlark_core.learning.models.randomness import seeded_torch
 from fedlark_core.learning.models.registry import register_model
-from fedlark_core.learning.training import grouping, vmap_stack
+from fedlark_core.learning.training import batches, grouping, vmap_stack
 from fedlark_core.learning.training.batches import Sampler
-from fedlark_core.learning.training.trainer import DpSgd, Training, train
+from fedlark_core.learning.training.trainer import DpSgd, Training, gradient, train
 from fedlark_core.secure_random import SecureStream
 from support import modules
 from support.modules import INPUTS, OUTPUTS, Own, own_model
@@ -176,6 +176,14 @@ def test_a_nodes_own_draws_follow_torchs_laws(draw, mean, deviation):
     assert (drawn[0].mean(), drawn[0].std()) == pytest.approx((mean, deviation), abs=0.02 * deviation)
 
 
+def test_a_module_that_is_noisy_in_evaluation_too_gets_the_same_score_each_time():
+    model, state = own_model("noise"), torch.get_rng_state()
+    rows = node(model, 4, 0, 0)
+    assert np.array_equal(*(model.logits(rows.weights, rows.x, DEVICE) for _ in range(2)))
+    assert np.array_equal(*(gradient(model, rows.weights, rows.x, rows.y) for _ in range(2)))
+    assert torch.equal(state, torch.get_rng_state())
+
+
 def test_a_checkpoint_meets_the_same_dropout_mask_on_the_way_back():
     """A dropped unit gives the next layer no gradient, and must get none itself."""
     model = own_model("checkpoint")
@@ -252,6 +260,20 @@ def test_a_lone_row_trains_all_but_batch_norms_statistics():
     assert seen[-3:] == [(True, True), (True, False), (True, True)]
     assert model.module(result.weights).norm.num_batches_tracked == 2
     assert model.logits(result.weights, training.x[:1], DEVICE).shape == (1, OUTPUTS)
+    assert model.stack_costs(False, DEVICE)
+    nodes = [node(model, rows, 10, rows) for rows in (33, 34)]
+    alone, stacked = (train(model, RECIPE, nodes[:count], DEVICE)[0].weights for count in (1, 2))
+    np.testing.assert_allclose(stacked, alone, atol=1e-3)
+
+
+def test_batch_norm_sees_a_whole_batch_of_large_examples(monkeypatch):
+    model = own_model("batch norm")
+    training, recipe = node(model, 32, 2, 0), Recipe(batch_rows=16)
+    (expected,) = train(model, recipe, [training], DEVICE)
+    monkeypatch.setattr(batches, "_PART_FLOATS", INPUTS)
+    np.testing.assert_allclose(
+        train(model, recipe, [training], DEVICE)[0].weights, expected.weights, atol=1e-6
+    )
 
 
 def test_a_stored_vector_that_holds_its_odd_constants_still_loads_them():

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
@@ -17,6 +18,7 @@ from fedlark_core.learning.models.cbsdnn import Cbsdnn
 from fedlark_core.learning.models.cnn import cnn
 from fedlark_core.learning.models.examples import ExampleType
 from fedlark_core.learning.models.mlp import Mlp
+from fedlark_core.learning.models.randomness import seeded_torch
 from fedlark_core.learning.models.registry import BUILT_IN, ModelFactory, model_factory
 from fedlark_core.learning.models.stacking import Costs, privacy_fault, stack_costs
 from fedlark_core.learning.models.template import Template
@@ -78,10 +80,16 @@ class Architecture:
         forward = self._evaluator(weights, device)
         logits = np.empty((len(x), self.outputs), np.float32)
         step = min(_EVALUATION_ROWS, max(_EVALUATION_FLOATS // self.example.floats, 2))
-        with torch.no_grad():
+        with torch.no_grad(), self.evaluating(device):
             for start in range(0, len(x), step):
                 logits[start : start + step] = forward(x[start : start + step]).cpu().numpy()
         return logits
+
+    def evaluating(self, device: str) -> AbstractContextManager[None]:
+        """Makes a score repeat, even if the module adds noise in evaluation too, as a channel layer does."""
+        return (
+            seeded_torch(0, device) if not self.mlp and self.template.draws_in_evaluation else nullcontext()
+        )
 
     def check_weights(self, weights: Float32s) -> None:
         if weights.shape != (self.size,):

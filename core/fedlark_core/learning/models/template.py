@@ -4,7 +4,7 @@ import copy
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cache
 
 import numpy as np
 import torch
@@ -65,6 +65,7 @@ class Template:
         self._random_beyond_dropout: set[Function] = set()
         self.borrows_generator = False
         """True if it needs torch's one generator instead."""
+        self._onednn_works = cache(self._takes_onednn)
         self.module = self.build(0)
         self._largest_matrix = max(
             (each.numel() for each in self.module.parameters() if each.dim() == 2), default=0
@@ -75,6 +76,13 @@ class Template:
             self._is_rebuilt = not self._copies_faithfully()
             self.fails_on_one_row = not self._takes_one_row()
             self._try_training()
+            with RandomFunctions() as functions:
+                self.call(self.copy(), self.trial_rows())
+            self.draws_in_evaluation = bool(functions.found)
+            self.mixes_rows = self._mixes_rows()
+            """Whether, in training, a row's outputs depend on the other rows of its batch."""
+            self.takes_padding = self._takes_padding()
+            """Whether more rows in a batch would change nothing for the others."""
         self.layout = Layout(self.module, self.changing_buffers)
 
     def build(self, seed: int) -> nn.Module:
@@ -130,7 +138,7 @@ class Template:
 
         def run(x: Tensor) -> Tensor:
             is_large = x.is_cpu and x.shape[0] * self._largest_matrix >= LEAST_ONEDNN_PRODUCTS
-            faster = onednn(LEAST_ONEDNN_PRODUCTS) if is_large and self._takes_onednn else {}
+            faster = onednn(LEAST_ONEDNN_PRODUCTS) if is_large and self._onednn_works() else {}
             with substituting(with_own_draws(faster, random, generators)):
                 return self.call(module, x)
 
@@ -159,22 +167,17 @@ class Template:
     def is_random(self) -> bool:
         return self.borrows_generator or bool(self.random_functions)
 
-    @cached_property
-    def mixes_rows(self) -> bool:
-        """Whether, in training, a row's outputs depend on the other rows of its batch."""
+    def _mixes_rows(self) -> bool:
         x, other = self.trial_rows(), self.trial_rows(seed=1)
         other[2] = x[2]
         return not is_identical(*(self._outputs(rows, training=True)[2] for rows in (x, other)))
 
-    @cached_property
-    def takes_padding(self) -> bool:
-        """Whether more rows in a batch would change nothing for the others."""
+    def _takes_padding(self) -> bool:
         if self.changing_buffers or self.hidden_state or self.borrows_generator or self.mixes_rows:
             return False
         x, training = self.trial_rows(), not self.is_random
         return agree(self._outputs(x, training)[:1], self._outputs(x[:1], training))
 
-    @cached_property
     def _takes_onednn(self) -> bool:
         """A checkpoint or a second derivative would not."""
         x, results = self.trial_rows(16), []
@@ -189,7 +192,7 @@ class Template:
         return False
 
     def _outputs(self, x: Tensor, training: bool) -> Tensor:
-        with trial(), self.failing("in training"):
+        with seeded_torch(0):
             return self.call(self.copy().train(training), x.clone()).detach()
 
     def _as_rows(self, out: object, rows: int) -> Tensor:

@@ -17,6 +17,7 @@ from fedlark_core.learning.objectives import Objective
 from fedlark_core.learning.training.inputs import Training
 
 DROPOUT_LEVELS = 256  # one random byte decides each unit
+PASS_ROWS = 4096  # a module takes a larger batch in several passes, which bounds the memory for activations
 _ROW_ALIGNMENT = 8  # floats in a vector register
 _CHUNK_FLOATS = 2**18  # rows gathered ahead for one node
 _MOST_CHUNK_STEPS = 32
@@ -135,6 +136,8 @@ class Feed:
         row_floats = architecture.example.floats + architecture.outputs
         self._chunk_steps = min(max(_CHUNK_FLOATS // (batch_rows * row_floats), 1), _MOST_CHUNK_STEPS)
         self._part_rows = _aligned(max(_PART_FLOATS // row_floats, 1))
+        if not architecture.mlp and architecture.template.mixes_rows:  # parts would change its result
+            self._part_rows = max(self._part_rows, PASS_ROWS)
         self._is_fixed = samplers[0].full_batch
         self._is_held = batch_rows <= self._part_rows or (
             self._is_fixed and all(is_in_memory(sampler.training.x) for sampler in samplers)

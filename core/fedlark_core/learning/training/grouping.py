@@ -15,7 +15,7 @@ import torch
 from fedlark_core.learning.models.architecture import Architecture
 from fedlark_core.learning.training.batches import Sampler
 
-_DENSE_FLOATS = 2**20  # the working set of a stack of built-in dense models, on a CPU
+_DENSE_FLOATS = 2**21  # the working set of a stack of built-in dense models, on a CPU
 _MODULE_FLOATS = 2**23  # what a stack of modules may allocate in a step, on a CPU
 _GPU_FLOATS = 2**28
 _FEW_STEPS = 8

@@ -13,9 +13,8 @@ from fedlark_core.learning.models.architecture import Architecture
 from fedlark_core.learning.models.trials import is_identical
 from fedlark_core.learning.models.weights import carried, reals, trainable
 from fedlark_core.learning.objectives import Objective
-from fedlark_core.learning.training.batches import Batch
+from fedlark_core.learning.training.batches import PASS_ROWS, Batch
 
-PASS_ROWS = 4096  # a larger batch takes several passes, which bounds the memory for activations
 _ALIGNMENT = 16  # floats in a cache line
 
 
@@ -67,9 +66,8 @@ class ModuleStack(ABC):
 
     def backpropagate(self, parts: Iterable[Batch], objective: Objective, limits: Tensor | None) -> None:
         self.gradient.zero_()
-        with self._template.failing("in training"):
-            for part in parts:
-                self._add_gradient(part, objective, limits)
+        for part in parts:
+            self._add_gradient(part, objective)
 
     @abstractmethod
     def vector(self, node: int) -> Float32s: ...
@@ -78,7 +76,7 @@ class ModuleStack(ABC):
     def of(self, nodes: list[int]) -> "ModuleStack": ...
 
     @abstractmethod
-    def _add_gradient(self, batch: Batch, objective: Objective, limits: Tensor | None) -> None: ...
+    def _add_gradient(self, batch: Batch, objective: Objective) -> None: ...
 
     def _rows_to_run(self, batch: Batch) -> list[int]:
         """For each node. Random numbers go by position, so padding must not depend on the other nodes."""
@@ -125,14 +123,15 @@ class SeparateStack(ModuleStack):
         members = [self._members[node]._replace(weights=self.vector(node)) for node in nodes]
         return SeparateStack(self._architecture, members, self._device)
 
-    def _add_gradient(self, batch: Batch, objective: Objective, limits: Tensor | None) -> None:
+    def _add_gradient(self, batch: Batch, objective: Objective) -> None:
         for node, rows in enumerate(self._rows_to_run(batch)):
             for own in passes(rows, PASS_ROWS):
-                with torch.enable_grad():
+                with torch.enable_grad(), self._template.failing("in training"):
                     out = self._runs[node](batch.x[node, own].clone())
                 if out.requires_grad:
                     errors = objective.gradient(out.detach().T, batch.targets[node, :, own])
-                    torch.autograd.backward(out, (errors * batch.shares[node, :, own]).T)
+                    with self._template.failing("in training"):
+                        torch.autograd.backward(out, (errors * batch.shares[node, :, own]).T)
 
 
 def passes(rows: int, most_rows: int) -> Iterator[slice]:

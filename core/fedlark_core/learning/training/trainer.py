@@ -48,6 +48,7 @@ def train(
         for n, training in enumerate(trainings)
         if training.steps > 0 and (len(training.y) or (training.privacy and training.privacy.public_rows))
     }
+    threads = threads if device == "cpu" else 1  # a GPU takes its work from one queue
     groupings = groups(architecture, samplers, device, threads)
     workers = min(threads, len(groupings))
     # Once so large a block is freed, glibc keeps the memory of one step for the next. Fresh pages are slow.
@@ -110,7 +111,8 @@ def gradient(
         else SeparateStack(architecture, [Member(weights, None)], "cpu")
     )
     feed = Feed(architecture, objective, [Sampler(training, None)], len(y), "cpu", training=False)
-    stack.backpropagate(feed.parts(0), objective, None)
+    with architecture.evaluating("cpu"):
+        stack.backpropagate(feed.parts(0), objective, None)
     return stack.unpack(stack.gradient)[0].numpy()
 
 

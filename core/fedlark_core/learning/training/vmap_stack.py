@@ -16,8 +16,8 @@ from fedlark_core.learning.models.randomness import seeded_torch
 from fedlark_core.learning.models.replicas import Generators, Replicas
 from fedlark_core.learning.models.weights import reals, shaped_like
 from fedlark_core.learning.objectives import Objective
-from fedlark_core.learning.training.batches import Batch
-from fedlark_core.learning.training.module_stack import PASS_ROWS, Member, ModuleStack, SeparateStack, passes
+from fedlark_core.learning.training.batches import PASS_ROWS, Batch
+from fedlark_core.learning.training.module_stack import Member, ModuleStack, SeparateStack, passes
 
 _PER_ROW_FLOATS = 2**23  # bounds the memory for one node's per-row gradients
 
@@ -58,7 +58,7 @@ class VmapStack(ModuleStack):
         stack._hold(self.unpack(self.weights)[nodes])
         return stack
 
-    def _add_gradient(self, batch: Batch, objective: Objective, limits: Tensor | None) -> None:
+    def _add_gradient(self, batch: Batch, objective: Objective) -> None:
         rows = self._rows_to_run(batch)
         by_rows = defaultdict(list)
         for node, count in enumerate([max(rows)] * len(rows) if self._template.takes_padding else rows):
@@ -71,13 +71,14 @@ class VmapStack(ModuleStack):
         is_all = len(nodes) == len(self._members)
         some: Any = slice(None) if is_all else torch.tensor(nodes, device=self._device)
         parameters = [(each if is_all else each[some]).detach().requires_grad_() for each in self._parameters]
-        with torch.enable_grad():
+        with torch.enable_grad(), self._template.failing("in training"):
             buffers, x = [each[some].clone() for each in self._buffers], batch.x[some, rows].clone()
             out, after = self._replicas.outputs(parameters, buffers, x, self._generators(nodes))
         errors = (
             objective.gradient(out.detach().mT, batch.targets[some, :, rows]) * batch.shares[some, :, rows]
         )
-        slopes = torch.autograd.grad(out, parameters, errors.mT, allow_unused=True)
+        with self._template.failing("in training"):
+            slopes = torch.autograd.grad(out, parameters, errors.mT, allow_unused=True)
         for gradient, slope in zip(self._gradients, slopes, strict=True):
             if slope is not None:
                 gradient.add_(slope) if is_all else gradient.index_add_(0, some, slope)
@@ -104,18 +105,17 @@ class PrivateStack(VmapStack):
             for rows in passes(max(*part.rows, 1), most_rows):
                 for generator, state in states:
                     generator.state = state
-                with (
-                    template.failing("in training"),
-                    nullcontext() if seed is None else seeded_torch(seed, self._device),
-                ):
+                with nullcontext() if seed is None else seeded_torch(seed, self._device):
                     self._add_clipped(part, objective, rows, limits[:, 0], generators)
 
     def _add_clipped(
         self, batch: Batch, objective: Objective, rows: slice, limits: Tensor, generators: Generators
     ) -> None:
-        with torch.enable_grad():
+        with torch.enable_grad(), self._template.failing("in training"):
             made = self._replicas.row_by_row(self._parameters, batch.x[:, rows].clone(), generators)
-        by_row = made.gradients(objective.gradient(made.outputs.detach().mT, batch.targets[:, :, rows]).mT)
+        errors = objective.gradient(made.outputs.detach().mT, batch.targets[:, :, rows])
+        with self._template.failing("in training"):
+            by_row = made.gradients(errors.mT)
         norms = torch.linalg.vector_norm(torch.stack([each.norms() for each in by_row.values()], 2), dim=2)
         factors = torch.minimum(batch.shares[:, 0, rows], limits / norms)
         if not norms.sum().isfinite():
