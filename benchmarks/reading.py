@@ -1,7 +1,8 @@
 """Reading a CSV file into every node's split rows, beside a bare `pandas.read_csv` of the same file.
 
-Each figure is the best of five fresh processes, after imports: on a virtual machine, fresh memory alone can
-double one run. The long file has 100 interleaved nodes. A small node is a simulated link of about 200 rows.
+Each figure is the best of seven fresh processes, after imports and in shuffled order: on a virtual machine,
+the kernel's time for fresh memory can treble any one of them. The long file has 100 interleaved nodes.
+A small node is a simulated link of about 200 rows.
 """
 
 import argparse
@@ -23,7 +24,7 @@ from fedlark_edge.data.simulator import simulate_link
 
 NODES = 100
 CHUNK_ROWS = 100_000
-REPEATS = 5
+REPEATS = 7
 SMALL = DataConfig(nodes=2000, rows=200)
 
 
@@ -99,11 +100,11 @@ def main() -> None:
         paths = {count: Path(folder, f"{count}.csv") for _, count in cases}
         for count, path in paths.items():
             processes.apply(write_table, (path, count))
-        runs = [
-            [processes.apply(measure, (read, paths[count], count)) for read, count in cases]
-            for _ in range(REPEATS)
-        ]
-    bare, large, small = np.min(runs, axis=0)
+        runs = [[] for _ in cases]
+        for at in np.random.default_rng(0).permutation(REPEATS * len(cases)) % len(cases):
+            read, count = cases[at]
+            runs[at].append(processes.apply(measure, (read, paths[count], count)))
+    bare, large, small = np.min(runs, axis=1)
     slower, grown = large / bare, large / small
     print(
         f"| Read {rows:,} rows | {described(large)} | pandas.read_csv: {described(bare)} "

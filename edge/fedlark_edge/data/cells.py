@@ -15,7 +15,7 @@ from fedlark_core import gaps
 from fedlark_core.config.data import MAX_COLUMNS, fold
 from fedlark_core.errors import FedlarkError
 from fedlark_core.units import FRACTION, UNITS, factor
-from fedlark_edge.data.frame import Cells, Frame, cells_of, concatenated
+from fedlark_edge.data.frame import Cells, Frame, cells_of
 
 MISSING = (
     "",
@@ -125,6 +125,10 @@ def distinct(frame: Frame, column: str) -> tuple[Any, list[Any]]:
         ones = cells == 1
         if 0 < np.count_nonzero(ones) == np.count_nonzero(cells) < len(cells):
             return ones.view(np.int8), [0, 1]
+    if isinstance(cells, pd.Categorical):  # Its own codes take an eighth of the memory.
+        used = np.zeros(len(cells.categories) + 1, bool)
+        used[cells.codes] = True
+        return recode(cells.codes, (used[:-1].cumsum() - 1).tolist()), cells.categories[used[:-1]].tolist()
     try:
         codes, found = pd.factorize(cells)
     except (TypeError, NotImplementedError) as error:
@@ -136,7 +140,7 @@ def recode(codes: Any, targets: Sequence[int]) -> Any:
     """`targets[code]` for each code, and -1 for -1, in the narrowest type: tables can be very long."""
     if list(targets) == list(range(len(targets))):
         return codes
-    return np.array([*targets, -1], dtype=np.min_scalar_type(-max(*targets, 0) - 1))[codes]
+    return np.array([*targets, -1], dtype=np.min_scalar_type(-max([*targets, 0]) - 1))[codes]
 
 
 def _in_one_unit(frame: Frame, column: str, codes: Any, values: Any, units: list[str]) -> Any:
@@ -233,7 +237,10 @@ def _joined_cells(frames: Sequence[Frame], column: str, unit: str | None) -> Cel
             return np.full(len(frame), np.nan)
         return numbers_in(frame, column, unit) if unit and column in frame.units else frame[column]
 
-    return concatenated([own(frame) for frame in frames])
+    parts = [own(frame) for frame in frames]
+    if all(part.dtype.kind in "biuf" for part in parts):
+        return np.concatenate(parts)
+    return cells_of(pd.concat([pd.Series(part, copy=False) for part in parts], ignore_index=True))
 
 
 def joined(frames: Sequence[Frame], source: str, text: Collection[str] = ()) -> Frame:

@@ -2,21 +2,32 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterator
-from itertools import chain
-from typing import IO, Any
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fedlark_core.errors import FedlarkError
-from fedlark_edge.data import blocks, cells
+from fedlark_edge.data import cells, parsers
 from fedlark_edge.data.frame import Cells, Frame, counted
 from fedlark_edge.data.layout import Layout, layout_of, split
 
 _SUMMARY_WORDS = ("total", "totals", "grand total", "sum", "average", "mean")
 _NO_DATA = re.compile(r"\s*(#.*|[-=_*`]*)\s*")
+_MAX_LINE_BYTES = 1_000_000
 _TAIL_BYTES = 2**16
+
+
+def _last_line_start(content: bytes) -> int:
+    newline = content.rfind(b"\n")
+    return max(newline, content.rfind(b"\r", newline + 1)) + 1
+
+
+def refuse_long_line(content: bytes, source: str) -> None:
+    if len(content) - _last_line_start(content) >= _MAX_LINE_BYTES:
+        raise FedlarkError(f"{source} has a line above the limit of {_MAX_LINE_BYTES:,} bytes")
 
 
 def _is_cut_text(line: bytes) -> bool:
@@ -31,8 +42,8 @@ def _whole_part(content: bytes, layout: Layout) -> bytes:
     The line does if it has fewer cells than those before it. Its last cell does if that is only the
     beginning of a number, or of a word above it.
     """
-    start = blocks.line_start(content, len(content))
-    if start == len(content) or blocks.quotes_in(content, start) % 2:
+    start = _last_line_start(content)
+    if not layout.header_bytes <= start < len(content) or content.count(b'"', start) % 2:
         return content
     before = content[max(start - _TAIL_BYTES, 0) : start].decode(errors="ignore").splitlines()[1:]
     above = [record for record in split(before, layout.separator) if len(record) > 1]
@@ -122,44 +133,38 @@ def _data_rows(frame: Frame) -> Frame:
 
 def _ended(content: bytes, growing: bool) -> bytes:
     """Less a last line with no line end, if that may still grow or is no whole text."""
-    start = blocks.line_start(content, len(content))
+    start = _last_line_start(content)
     return content[:start] if growing or (start and _is_cut_text(content[start:])) else content
 
 
 def read_table(
-    stream: IO[bytes], head: bytes, source: str, decimal: str | None, text: Collection[str], growing: bool
+    content: bytes,
+    source: str,
+    decimal: str | None,
+    text: Collection[str],
+    growing: bool,
+    whole: Path | None = None,
 ) -> Frame:
-    """A UTF-8 table, from `head` on in the stream, with the separator , ; | tab or space.
+    """A UTF-8 table with the separator , ; | tab or space. `content` is the file, or the start of `whole`.
 
     A column of numbers is numeric however they are written; those named in `text` stay text.
     In a file that may be `growing`, a last line counts only once it is ended.
     """
-    later = blocks.read_blocks(stream, head, source)
-    first, is_only = next(later)
-    half_written = 0
-
-    def bodies(layout: Layout) -> Iterator[bytes]:
-        nonlocal half_written
-        for block, is_last in chain([(first[layout.header_bytes :], is_only)], later):
-            if is_last and block and not block.endswith((b"\n", b"\r")):
-                block = _whole_part(_ended(b"\n" + block, growing), layout)[1:]
-                half_written = not block or block.endswith((b"\n", b"\r"))
-            yield block
-
+    size, content = len(content), _ended(content, growing or bool(whole))
     try:
-        layout = layout_of(_ended(first, growing), source)
+        layout = layout_of(content, source)
         if layout is None or not any(layout.names):
             return Frame({}, source)
+        content = _whole_part(content, layout)
         mark = decimal or cells.shown_mark(layout.marked_numbers())
         decimal = mark or ("," if layout.separator == ";" else ".")
         # A parser would guess what 1.234 or 1,234 means here, so the cells are left to `cells.parse_numbers`.
         is_open = decimal == "," and (layout.separator == "," or (not mark and any(layout.marked_numbers())))
         as_text = {at for at, name in enumerate(layout.names) if is_open or name in text}
-        columns = blocks.parse(
-            bodies(layout), not is_only, layout, "." if is_open else decimal, as_text, source
-        )
-    except csv.Error as error:
-        raise FedlarkError(f"cannot read {source}: {error}") from error
+        columns = parsers.parse(whole or content, layout, "." if is_open else decimal, as_text)
+    except (csv.Error, pd.errors.ParserError) as error:
+        cause = " ".join(str(error).split("C error:")[-1].split())
+        raise FedlarkError(f"cannot read {source}: {cause}") from error
     frame = _data_rows(_named(columns, layout, source))
-    frame.dropped += half_written
+    frame.dropped += not whole and len(content) < size and content.endswith((b"\n", b"\r"))
     return cells.parse_numbers(frame, mark, text, doubtful=".," if layout.separator == ";" else ",")

@@ -23,7 +23,7 @@ import pyarrow
 from fedlark_core.config.data import DataConfig
 from fedlark_core.errors import FedlarkError
 from fedlark_core.node_ids import check_node_ids
-from fedlark_edge.data import cells, delimited, records, srsran
+from fedlark_edge.data import cells, delimited, parsers, records, srsran
 from fedlark_edge.data.frame import Frame
 
 COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -161,19 +161,42 @@ def _is_other_format(head: bytes) -> bool:
     return b"\0" in head[:1024] or bool(re.match(rb"\s*<[?!\w]|[\s-]*\w+:\s[^,;|\t]*$", head))
 
 
+def _ended_size(file: IO[bytes]) -> int | None:
+    """Of a plain file whose last line is ended."""
+    if not isinstance(file, io.BufferedReader):
+        return None
+    size = file.seek(-1, os.SEEK_END) + 1
+    return size if file.read(1) == b"\n" else None
+
+
 def _text_frame(
     path: Path, config: DataConfig, text: Collection[str], growing: bool, only_head: bool
 ) -> Frame:
     form, source = _name(path).format, str(path)
     with open_bytes(path) as file:
-        head = file.read(_HEAD_BYTES)
-        rest = io.BytesIO() if only_head or len(head) < _HEAD_BYTES else file
-        head = head.removeprefix(codecs.BOM_UTF8)
-        if form in _JSON or (form not in _DELIMITED and records.START.match(head)):
-            return records.read_records(head + rest.read(), source, config.decimal, text)
-        if form not in (*_DELIMITED, *_TEXT) and _is_other_format(head):
+        content = file.read(_HEAD_BYTES)
+        if len(content) == _HEAD_BYTES and not only_head:
+            content += file.read(parsers.SHORT_BYTES)
+        is_long, content = len(content) > parsers.SHORT_BYTES, content.removeprefix(codecs.BOM_UTF8)
+        if form in _JSON or (form not in _DELIMITED and records.START.match(content)):
+            return records.read_records(
+                content + file.read() if is_long else content, source, config.decimal, text
+            )
+        if form not in (*_DELIMITED, *_TEXT) and _is_other_format(content):
             raise FedlarkError(f"{path} is in a format that is not read: a table is {FORMATS}")
-        return delimited.read_table(rest, head, source, config.decimal, text, growing or only_head)
+        delimited.refuse_long_line(content, source)
+        how = source, config.decimal, text, growing or only_head
+        if is_long:
+            position = file.tell()
+            # pandas reads a path on several cores. If the file grew meanwhile, it may have seen half a line.
+            if size := _ended_size(file):
+                with suppress(FedlarkError, UnicodeDecodeError):  # A true fault is met again below.
+                    frame = delimited.read_table(content, *how, whole=path)
+                    if path.stat().st_size == size:
+                        return frame
+            file.seek(position)
+            content += file.read()
+    return delimited.read_table(content, *how)
 
 
 def _file_frame(path: Path, config: DataConfig, text: Collection[str], growing: bool, head: bool) -> Frame:

@@ -1,12 +1,11 @@
 """A table as the readers hold it. A DataFrame would take most of a small node's reading time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import union_categoricals
 
 from fedlark_core.arrays import Bools, Ints
 from fedlark_core.errors import FedlarkError
@@ -86,11 +85,3 @@ def cells_of(series: "pd.Series[Any]") -> Cells:
         is_whole = dtype.kind != "f" and not series.hasnans
         return series.to_numpy() if is_whole else series.to_numpy(np.float64, na_value=np.nan)
     return series.astype(str).array if dtype.kind in "SU" else series.array
-
-
-def concatenated(parts: Sequence[Cells]) -> Cells:
-    if all(part.dtype.kind in "biuf" for part in parts):
-        return np.concatenate(parts)
-    if all(isinstance(part, pd.Categorical) and part.categories.dtype == "str" for part in parts):
-        return union_categoricals(list(parts))
-    return cells_of(pd.concat([pd.Series(part, copy=False) for part in parts], ignore_index=True))

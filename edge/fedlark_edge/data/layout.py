@@ -25,6 +25,8 @@ class Layout:
     sample: list[list[str]]
     spaced: bool
     """Whether a space follows separators."""
+    ends_in_return: bool
+    """Whether lines end in a carriage return alone."""
 
     def marked_numbers(self) -> Iterator[str]:
         marked = (cell for record in self.sample for cell in record if "." in cell or "," in cell)
@@ -102,4 +104,4 @@ def layout_of(content: bytes, source: str) -> Layout | None:
     list(islice(reader, header + 1))  # A quoted name may span lines.
     header_bytes = len("".join(lines[: reader.line_num]).encode())
     spaced = separator == " " or f"{separator} " in text
-    return Layout(separator, header, header_bytes, names, records[header + 1 :], spaced)
+    return Layout(separator, header, header_bytes, names, records[header + 1 :], spaced, "\n" not in text)

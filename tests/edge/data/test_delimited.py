@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedlark_core.errors import FedlarkError
-from fedlark_edge.data import blocks, files
+from fedlark_edge.data import files, parsers
 from support.tables import only_rows, opened, read_table, written
 
 CLEAN = "snr,bytes,band,error\n-1.5,1200,Low,1\n12.25,34000,High,0\n,7,Low,0\n"
@@ -126,9 +126,9 @@ def test_a_title_as_wordy_as_a_narrow_tables_header_is_passed_over(tmp_path, tit
 
 
 @pytest.fixture
-def small_blocks(monkeypatch):
+def count_as_long(monkeypatch):
     def apply():
-        monkeypatch.setattr(blocks, "BLOCK_BYTES", 2048)
+        monkeypatch.setattr(parsers, "SHORT_BYTES", 2048)
         monkeypatch.setattr(files, "_HEAD_BYTES", 1024)
 
     return apply
@@ -137,32 +137,44 @@ def small_blocks(monkeypatch):
 LONG = "node,t,x,note,error\n" + "".join(f"0{row % 3},{row},{row % 100},a,{row % 2}\n" for row in range(900))
 
 
-@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(("end", "cut"), [("\n", ""), ("\n", "01,7"), ("\r\n", ""), ("\r", "01,7")])
 @pytest.mark.parametrize(
     "late",
     ["01,2000,0.1,b,1", "NA,2000,1e300,,1", "01,2000,5 dB", "# a comment", '01,2000,7,"two\nlines",1', ""],
 )
-def test_a_long_file_reads_in_blocks_as_it_does_whole(tmp_path, small_blocks, end, late):
+def test_a_long_file_reads_as_a_short_one_does(tmp_path, count_as_long, end, cut, late):
     rows = LONG.partition("\n")[2]
-    path = written(tmp_path, (LONG + f"{late}\n" * 150 + rows + "01,7").replace("\n", end))
+    path = written(tmp_path, (LONG + f"{late}\n" * 150 + rows + cut).replace("\n", end))
     whole = read_table(path)
-    small_blocks()
+    count_as_long()
     parted = read_table(path)
-    assert (parted.dropped, parted.locator()(len(parted) - 1)) == (1, whole.locator()(len(whole) - 1))
+    assert (parted.dropped, parted.locator()(len(parted) - 1)) == (bool(cut), whole.locator()(len(whole) - 1))
     pd.testing.assert_frame_equal(parted.to_pandas().astype(object), whole.to_pandas().astype(object))
 
 
 @pytest.mark.parametrize(
     ("late", "message"), [("01,1,2,a,0,9", "in line 903, saw 6"), ("01,1,two,a,0", "line 903: 'two'")]
 )
-def test_a_fault_in_a_late_block_is_named_by_its_line(tmp_path, small_blocks, late, message):
-    small_blocks()
+def test_a_late_fault_in_a_long_file_is_named_by_its_line(tmp_path, count_as_long, late, message):
+    count_as_long()
     with pytest.raises(FedlarkError, match=message):
         opened(written(tmp_path, f"Title\n{LONG}{late}\n{LONG.partition(chr(10))[2]}"))
 
 
-def test_a_stray_quote_above_a_long_table_is_passed_over(tmp_path, small_blocks):
-    small_blocks()
+def test_a_long_file_that_grows_while_it_is_read_gives_no_half_row(tmp_path, count_as_long, monkeypatch):
+    path, parse = written(tmp_path, LONG), parsers.parse
+
+    def parse_after_a_write(*arguments):
+        path.write_text(LONG + "01,7")
+        return parse(*arguments)
+
+    count_as_long()
+    monkeypatch.setattr(parsers, "parse", parse_after_a_write)
+    assert len(read_table(path)) == 900
+
+
+def test_a_stray_quote_above_a_long_table_is_passed_over(tmp_path, count_as_long):
+    count_as_long()
     assert len(read_table(written(tmp_path, f'Site 4\nA 5" antenna\n{LONG}'))) == 900
 
 
