@@ -94,6 +94,9 @@ def pfl(workload, nodes, rounds, mark):
         hyperparam.NNEvalHyperParams(local_batch_size=None),
         callbacks=[Marker()],
     )
+    if torch.distributed.is_initialized():
+        torch.distributed.barrier()
+        torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
