@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -36,30 +37,37 @@ def module_generator(seed: int) -> np.random.Generator:
 
 
 def seed_dropout(module: nn.Module, generator: np.random.Generator) -> nn.Module:
-    """Has each `nn.Dropout` draw what `OwnDraws` would give it, without the cost of watching every call."""
+    """Ties each `nn.Dropout` to one node's generator, without the cost of watching every call."""
+
+    def forward(layer: Any, input: Tensor) -> Tensor:
+        return dropout([generator], itemgetter(0), input, layer.p, layer.training, layer.inplace)
+
     for layer in module.modules():
         if type(layer) is nn.Dropout:
-            vars(layer)["forward"] = partial(_dropout, weakref.proxy(layer), generator)
+            vars(layer)["forward"] = partial(forward, weakref.proxy(layer))
     return module
 
 
-def _dropout(layer: Any, generator: np.random.Generator, input: Tensor) -> Tensor:
-    if not (layer.training and 0 < layer.p < 1):
-        return nn.Dropout.forward(layer, input)
-    mask = _bernoulli([generator], input, 1 - layer.p, value=1 / (1 - layer.p))
-    return input.mul_(mask) if layer.inplace else input * mask
-
-
-def _bernoulli(
-    generators: Sequence[np.random.Generator], like: Tensor, probability: float, value: float = 1
+def dropout(
+    generators: Sequence[np.random.Generator],
+    own: Callable[[Tensor], Tensor],
+    input: Tensor,
+    p: float = 0.5,
+    training: bool = True,
+    inplace: bool = False,
 ) -> Tensor:
-    """`value` with this probability, and otherwise 0."""
-    count = like.numel() // len(generators)
+    """Torch's, with the masks that `OwnDraws` would give it. `own` takes the nodes' axis off them."""
+    if not (training and 0 < p < 1):
+        return nn.functional.dropout(input, p, training, inplace)
+    masks = _bernoulli(generators, input.numel(), 1 - p).reshape(len(generators), *input.shape)
+    masks *= 1 / (1 - p)
+    mask = own(torch.from_numpy(masks).to(input.device, input.dtype))
+    return input.mul_(mask) if inplace else input * mask
+
+
+def _bernoulli(generators: Sequence[np.random.Generator], count: int, probability: float) -> Float32s:
     words = np.array([each.bit_generator.random_raw(-(-count // 4)) for each in generators])
-    drawn = (words.view(np.uint16)[:, :count] >= round((1 - probability) * _LEVELS)).astype(np.float32)
-    if value != 1:
-        drawn *= value
-    return torch.from_numpy(drawn.reshape(like.shape)).to(like)
+    return (words.view(np.uint16)[:, :count] >= round((1 - probability) * _LEVELS)).astype(np.float32)
 
 
 class DispatchMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
@@ -107,7 +115,8 @@ class OwnDraws(DispatchMode):  # type: ignore[no-untyped-call]
         return func(*args, **kwargs)
 
     def _bernoulli(self, like: Tensor, probability: float = 0.5) -> Tensor:
-        return _bernoulli(self._generators, like, probability)
+        drawn = _bernoulli(self._generators, like.numel() // len(self._generators), probability)
+        return torch.from_numpy(drawn.reshape(like.shape)).to(like)
 
     def _normal(self, out: Tensor, mean: float = 0, deviation: float = 1) -> Tensor:
         deviation /= 2**0.5 if out.is_complex() else 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch._C import _functorch
 from torch._functorch.vmap import vmap_increment_nesting
 from torch.nn import functional
 
+from fedlark_core.learning.models.randomness import dropout
 from fedlark_core.learning.models.substitutes import (
     CHANNELS_LAST,
     NEEDED_BY_VMAP,
@@ -99,7 +101,7 @@ class Replicas:
         """(nodes, rows, outputs), and the buffers as the pass left them."""
         with _axis(len(x), "different") as nodes:
             tensors = [nodes.hide(each) for each in (*parameters, *buffers)]
-            out = self._call(tensors, nodes.hide(x), self._substitutes, generators)
+            out = self._call(tensors, nodes.hide(x), nodes, generators, {})
             after = [nodes.show(holder[key]) for (holder, key), *_ in self._slots[len(parameters) :]]
             return nodes.show(out), after
 
@@ -131,8 +133,9 @@ class Replicas:
         with _axis(len(x), "different" if len(x) > 1 else "same") as nodes, _axis(x.shape[1], "same") as rows:
             tensors = [rows.hide(nodes.hide(each)) for each in copies]
             untapped, inputs = {id(tensors[n]): n for n in taps}, dict[int, Tensor]()
-            substitutes = self._substitutes | {functional.linear: linear}
-            out = self._call(tensors, rows.hide(nodes.hide(x.unsqueeze(2))), substitutes, generators)
+            out = self._call(
+                tensors, rows.hide(nodes.hide(x.unsqueeze(2))), nodes, generators, {functional.linear: linear}
+            )
             out, inputs = (
                 nodes.show(rows.show(out)),
                 {n: nodes.show(rows.show(each)) for n, each in inputs.items()},
@@ -140,12 +143,15 @@ class Replicas:
         return RowPass(out.squeeze(2), copies, {n: taps[n] for n in inputs}, inputs)
 
     def _call(
-        self, tensors: Sequence[Tensor], x: Tensor, substitutes: Substitutes, generators: Generators
+        self, tensors: Sequence[Tensor], x: Tensor, nodes: _Axis, generators: Generators, more: Substitutes
     ) -> Tensor:
         for slots, tensor in zip(self._slots, tensors, strict=True):
             for holder, key in slots:
                 holder[key] = tensor
-        with substituting(with_own_draws(substitutes, self._template.random_functions, generators)):
+        substitutes = with_own_draws(self._substitutes, self._template.random_functions, generators)
+        if functional.dropout in self._template.random_functions:
+            more = {**more, functional.dropout: partial(dropout, generators, nodes.hide)}
+        with substituting({**substitutes, **more}):
             return self._template.call(self._module, x)
 
 

@@ -20,7 +20,8 @@ DROPOUT_LEVELS = 256  # one random byte decides each unit
 PASS_ROWS = 4096  # a module takes a larger batch in several passes, which bounds the memory for activations
 _ROW_ALIGNMENT = 8  # floats in a vector register
 _CHUNK_FLOATS = 2**18  # rows gathered ahead for one node
-_MOST_CHUNK_STEPS = 32
+_MOST_CHUNK_STEPS = 128
+_MOST_DENSE_CHUNK_STEPS = 32  # their dropout masks are drawn ahead too
 _PART_FLOATS = 2**21  # a larger batch is gathered in parts, one after another
 
 
@@ -134,7 +135,8 @@ class Feed:
         self._samplers, self._batch_rows = list(samplers), batch_rows
         self._dropout = dropout_of(architecture.mlp) if architecture.mlp and training else None
         row_floats = architecture.example.floats + architecture.outputs
-        self._chunk_steps = min(max(_CHUNK_FLOATS // (batch_rows * row_floats), 1), _MOST_CHUNK_STEPS)
+        most_steps = _MOST_DENSE_CHUNK_STEPS if architecture.mlp else _MOST_CHUNK_STEPS
+        self._chunk_steps = min(max(_CHUNK_FLOATS // (batch_rows * row_floats), 1), most_steps)
         self._part_rows = _aligned(max(_PART_FLOATS // row_floats, 1))
         if not architecture.mlp and architecture.template.mixes_rows:  # parts would change its result
             self._part_rows = max(self._part_rows, PASS_ROWS)
