@@ -2,13 +2,13 @@
 
 import json
 import socket
+import socketserver
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from socketserver import BaseServer, ThreadingTCPServer, ThreadingUnixStreamServer
 from typing import Any
 
 import pandas as pd
@@ -119,17 +119,19 @@ def _remove_if_stale(path: Path) -> None:
                 path.unlink()
 
 
-def _listening(address: str, handler: type[_Handler]) -> BaseServer:
-    server: ThreadingTCPServer | ThreadingUnixStreamServer
+def _listening(address: str, handler: type[_Handler]) -> socketserver.BaseServer:
+    server: socketserver.ThreadingTCPServer | socketserver.ThreadingUnixStreamServer
     if address.isdecimal():
-        server = ThreadingTCPServer((_LOOPBACK, int(address)), handler, bind_and_activate=False)
+        server = socketserver.ThreadingTCPServer((_LOOPBACK, int(address)), handler, bind_and_activate=False)
         server.allow_reuse_address = True
     elif ":" in address or not address:
         raise FedlarkError(
             f"predictions stay on this machine: give a port or a socket's path, not {address!r}"
         )
+    elif not hasattr(socket, "AF_UNIX"):
+        raise FedlarkError(f"this system has no Unix sockets: serve predictions at a port, not {address!r}")
     else:
-        server = ThreadingUnixStreamServer(address, handler, bind_and_activate=False)
+        server = socketserver.ThreadingUnixStreamServer(address, handler, bind_and_activate=False)
     server.daemon_threads = True
     try:
         if not address.isdecimal():
