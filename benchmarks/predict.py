@@ -54,16 +54,13 @@ def main() -> None:
     assert abs(session.run(["ErrorProbability"], feed)[0][0] - predictor.predict(row)) < 1e-5
 
     ours, ours_p99 = microseconds(lambda: predictor.predict(row))
-    picking = microseconds(lambda: predictor.highest_mcs(row, range(29), 0.1))[0]
     exported = microseconds(lambda: session.run(["ErrorProbability"], feed))[0]
     with torch.inference_mode():
         in_torch = microseconds(lambda: module(x).softmax(dim=1)[0, 1].item())[0]
     print(
         f"| One prediction | {ours:.0f} µs (99th percentile {ours_p99:.0f}) "
         f"| torch, model alone: {in_torch:.0f} µs; "
-        f"our ONNX file in onnxruntime: {exported:.0f} µs | target: under 100 µs |\n"
-        f"| Pick the highest of 29 MCS | {picking:.0f} µs | 29 single predictions: {29 * ours:.0f} µs "
-        f"| {29 * ours / picking:.1f}x |"
+        f"our ONNX file in onnxruntime: {exported:.0f} µs | target: under 100 µs |"
     )
 
 

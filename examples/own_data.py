@@ -35,10 +35,8 @@ def main(folder: Path) -> None:
 
     predictor = result.predictor(node="north")
     for snr_db in (10, 22):
-        link = {"SNR": snr_db, "Antenna": "Sector"}
-        error = predictor.predict({**link, "MCS": 16})
-        mcs = predictor.highest_mcs(link, range(29), target=0.1)
-        print(f"At {snr_db} dB, MCS 16 loses {error:.0%} of frames. To lose under 10%, use MCS {mcs}")
+        error = predictor.predict({"SNR": snr_db, "Antenna": "Sector", "MCS": 16})
+        print(f"At {snr_db} dB, MCS 16 loses {error:.0%} of frames")
     print("Wrote", *predictor.export(folder / "north", overwrite=True))
 
 

@@ -156,8 +156,8 @@ def test_the_own_data_example_runs(tmp_path):
     output = subprocess.check_output(
         [sys.executable, REPOSITORY / "examples/own_data.py", tmp_path], text=True
     )
-    chosen = [int(line.split()[-1]) for line in output.splitlines() if "use MCS" in line]
-    assert len(chosen) == 2 and chosen[0] < chosen[1]
+    lost = [int(line.split("%")[0].split()[-1]) for line in output.splitlines() if "loses" in line]
+    assert len(lost) == 2 and lost[0] > lost[1]
     assert (tmp_path / "north.onnx").exists()
 
 

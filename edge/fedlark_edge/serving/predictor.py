@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, overload
 
@@ -13,7 +13,6 @@ from fedlark_core import gaps
 from fedlark_core.arrays import Float32s, Floats
 from fedlark_core.config.data import DataConfig, category_name, fold
 from fedlark_core.errors import FedlarkError
-from fedlark_core.learning.encoding import Encoding
 from fedlark_core.learning.objectives import softmax
 from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_core.rows import BINARY_CLASSES, Rows
@@ -25,21 +24,6 @@ from fedlark_edge.serving.network import forward_pass
 Row = Mapping[str, Any]
 Table = pd.DataFrame | Frame | Path | str
 _BLOCK_ROWS = 2048
-_TRUSTED_DEVIATIONS = 1.5  # Evenly spread values reach 1.73.
-
-
-def _trained_range(encoding: Encoding, column: str) -> tuple[float, float]:
-    """The lowest and highest training value; for a model that does not record them, a cautious estimate."""
-    if column in encoding.ranges:
-        return encoding.ranges[column]
-    if len(seen := encoding.landmarks.get(column, ())) > 1:
-        return min(seen), max(seen)
-    centre, width, shift, spread = encoding.numeric[column]
-    if shift == 0 and width == max(abs(centre), 1):  # The scale of a column that was never seen to move.
-        return centre, centre
-    ends = shift + _TRUSTED_DEVIATIONS * spread * np.array([-1, 1])
-    low, high = centre + width * (np.sinh(ends) if encoding.scaling == "robust" else ends)
-    return float(low), float(high)
 
 
 def _unit_in_name(column: str) -> str | None:
@@ -95,33 +79,6 @@ class Predictor:
             raise FedlarkError(f"{frame.source} is not a raw srsRAN log of the kind that the model knows")
         row = reports.next_row(frame, link)
         return {column: float(row[column][0]) for column in self.columns}
-
-    def highest_mcs(
-        self, row: Row, candidates: Iterable[int], target: float, column: str = "mcs"
-    ) -> int | None:
-        """The highest of `candidates` whose predicted error for this row is under `target`, or None.
-
-        A candidate outside what the model was trained on is never picked.
-        """
-        column, candidates = fold(column), sorted(candidates)
-        if column not in self.columns:
-            raise FedlarkError(
-                f"the model has no column {column!r}, only {', '.join(map(repr, self.columns))}: "
-                "name the MCS with column="
-            )
-        if not 0 < target <= 1:
-            raise FedlarkError(f"the target is a probability above 0 and at most 1, not {target}")
-        if column in self._codes:
-            candidates = [mcs for mcs in candidates if self._cell(column, mcs) >= 0]
-        else:
-            low, high = map(round, _trained_range(self._encoding, column))
-            candidates = [mcs for mcs in candidates if low <= mcs <= high and not gaps.is_gap(mcs, column)]
-        table = self._row_table({**row, column: None}).repeat(len(candidates), axis=0)
-        table[:, self.columns.index(column)] = [self._cell(column, mcs) for mcs in candidates]
-        errors = self._of_table(table)[:, self._error_class()]
-        return max(
-            (mcs for mcs, error in zip(candidates, errors, strict=True) if error < target), default=None
-        )
 
     def frame_probabilities(self, frame: Frame) -> Floats:
         """As `probabilities`, for a frame that `read` gave."""

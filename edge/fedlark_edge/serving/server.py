@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from pydantic import Field, ValidationError
+from pydantic import ValidationError
 
 from fedlark_core.config.build import explain
 from fedlark_core.config.section import Section
@@ -36,23 +36,13 @@ class _Request(Section):
     dataset: str | None = None
 
 
-class _McsRequest(_Request):
-    candidates: list[int] = Field(max_length=1024)
-    target: float
-    column: str = "mcs"
-
-
-def _answer(state_dir: Path, route: str, body: bytes) -> dict[str, Any]:
-    request = (_McsRequest if route == "/mcs" else _Request).model_validate_json(body)
+def _answer(state_dir: Path, body: bytes) -> dict[str, Any]:
+    request = _Request.model_validate_json(body)
     kept, predictor = current_predictor(state_dir, request.node, request.method, request.dataset)
     if (request.row is None) == (request.reports is None):
         raise FedlarkError("give either row or reports")
     row = predictor.next_row(pd.DataFrame(request.reports)) if request.row is None else request.row
     answer: dict[str, Any] = {"run": kept.run, "method": kept.method}
-    if isinstance(request, _McsRequest):
-        return answer | {
-            "mcs": predictor.highest_mcs(row, request.candidates, request.target, request.column)
-        }
     probabilities = dict(zip(predictor.classes, predictor.probabilities(row).tolist(), strict=True))
     if predictor.predicts_errors:
         answer["error_probability"] = probabilities["1"]
@@ -80,10 +70,10 @@ class _Handler(BaseHTTPRequestHandler):
             "Origin" in self.headers
         ):  # Browsers add it to every POST, and a web page must not reach the model.
             return self._refuse(HTTPStatus.FORBIDDEN, "web pages may not ask for predictions")
-        if self.path not in ("/predict", "/mcs"):
-            return self._refuse(HTTPStatus.NOT_FOUND, "the routes are /predict and /mcs")
+        if self.path != "/predict":
+            return self._refuse(HTTPStatus.NOT_FOUND, "the route is /predict")
         try:
-            return self._send(HTTPStatus.OK, _answer(self.state_dir, self.path, body))
+            return self._send(HTTPStatus.OK, _answer(self.state_dir, body))
         except ValidationError as error:
             return self._refuse(HTTPStatus.BAD_REQUEST, explain(error))
         except FedlarkError as error:

@@ -4,10 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedlark_core.config.model import ModelSpec
 from fedlark_core.errors import FedlarkError
-from fedlark_core.learning.encoding import Encoding, Scale
-from fedlark_core.learning.trained_model import Blueprint, TrainedModel
+from fedlark_core.learning.encoding import Encoding
 from fedlark_edge.serving.predictor import Predictor
 from support.predictors import awkward_table, random_model, torch_probabilities
 from support.tables import frames_table, written
@@ -70,53 +68,9 @@ def test_other_classes_have_probabilities_but_no_error_probability():
         predictor.predict(ROW)
 
 
-def logistic(classes=("0", "1")):
-    """P(error) = sigmoid(mcs - snr)."""
-    numeric = {"mcs": Scale(0, 1), "snr": Scale(0, 1)}
-    encoding = Encoding(scaling="standard", numeric=numeric, classes=classes, ranges={"mcs": (0, 28)})
-    weights = np.zeros(6, np.float32)
-    weights[:4].reshape(2, 2)[classes.index("1")] = [1, -1]
-    return Predictor(TrainedModel(Blueprint(spec=ModelSpec(name="softmax"), encoding=encoding), weights))
-
-
-@pytest.mark.parametrize("classes", [("0", "1"), ("1", "0")])
-@pytest.mark.parametrize(
-    ("snr", "target", "mcs"), [(10, 0.1, 7), (10, 0.6, 10), (40, 0.1, 28), (1, 0.1, None)]
-)
-def test_the_highest_mcs_under_the_target_is_picked(classes, snr, target, mcs):
-    assert logistic(classes).highest_mcs({"SNR": snr, "MCS": 3}, range(28, -1, -1), target) == mcs
-
-
-@pytest.mark.parametrize(
-    ("target", "column", "message"), [(10, "mcs", "a probability"), (0.1, "cqi", "no column")]
-)
-def test_a_faulty_mcs_question_is_refused(target, column, message):
-    with pytest.raises(FedlarkError, match=message):
-        logistic().highest_mcs({"snr": 5}, range(29), target, column)
-
-
 def with_encoding(model, **changes):
     encoding = Encoding(**model.blueprint.encoding.model_dump() | changes)
     return replace(model, blueprint=model.blueprint.model_copy(update={"encoding": encoding}))
-
-
-def mcs_model(values, **settings):
-    return random_model(pd.DataFrame({"mcs": np.resize(values, 290), "error": 0}), **settings)
-
-
-@pytest.mark.parametrize("settings", [{}, {"categories": {"mcs": (4, 9, 20)}}], ids=["numbers", "categories"])
-def test_no_mcs_outside_the_training_rows_is_picked(settings):
-    predictor = Predictor(mcs_model([4, 9, 20], **settings))
-    assert predictor.highest_mcs({}, [-5, 4, 20, 21, 1000, 10**400], 1) == 20
-    assert predictor.highest_mcs({}, [3, 21], 1) is predictor.highest_mcs({}, [], 1) is None
-
-
-@pytest.mark.parametrize("scaling", ["robust", "standard"])
-@pytest.mark.parametrize(("values", "least"), [(range(29), 26), (range(4, 16), 14), ([9], 9)], ids=str)
-def test_a_model_that_records_no_range_is_held_to_one_from_its_scale(scaling, values, least):
-    model = mcs_model(values, scaling=scaling)
-    model = with_encoding(model, ranges={}) if getattr(model.blueprint.encoding, "ranges", {}) else model
-    assert least <= Predictor(model).highest_mcs({}, range(40), 1) <= max(values)
 
 
 def band_predictor(name="band", cells=("5 MHz", "20 MHz")):

@@ -46,8 +46,8 @@ def test_the_newest_personal_model_is_served_without_a_restart(tmp_path, client)
         answer = client.post("/predict", json={"row": ROW}).json()
         assert (answer["run"], answer["method"]) == (run, "personal")
         assert answer["error_probability"] == answer["probabilities"]["1"] == predictor.predict(ROW)
-    question = {"row": ROW, "candidates": [1, 5, 9, 1000], "target": 1, "method": "local"}
-    assert client.post("/mcs", json=question).json() == {"run": "friday", "method": "local", "mcs": 9}
+    answer = client.post("/predict", json={"row": ROW, "method": "local"}).json()
+    assert (answer["run"], answer["method"]) == ("friday", "local")
 
 
 def test_a_raw_log_s_latest_reports_give_the_next_one_s_error(tmp_path, client):
@@ -111,7 +111,7 @@ def test_an_agent_with_several_nodes_is_asked_which(tmp_path, client):
         ("/predict", {"json": {"row": {"mcs": 1}}}, 400, "lacks the column"),
         ("/predict", {"json": {"row": ROW, "method": "fedavg"}}, 400, "no 'fedavg' model"),
         ("/predict", {"json": {"row": ROW}, "headers": {"Origin": "null"}}, 403, "web pages"),
-        ("/model", {"json": {}}, 404, "/predict and /mcs"),
+        ("/model", {"json": {}}, 404, "/predict"),
     ],
 )
 def test_a_faulty_request_is_told_why_and_the_server_goes_on(tmp_path, client, route, options, status, cause):
