@@ -4,6 +4,9 @@ Energy and time are modelled from the plan, the channel and the work really done
 """
 
 import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from statistics import fmean
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
@@ -20,19 +23,69 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 GALLERY_DIGITS, GALLERY_POINTS, MAX_PICTURE_SIDE = 40, 600, 100
 Label = Annotated[str, Field(max_length=200)]
 Count = Annotated[int, Field(ge=0, le=10**12)]
+Metrics = Annotated[
+    dict[Annotated[str, Field(max_length=250)], Annotated[float, Field(ge=-1e100, le=1e100)]],
+    Field(max_length=64),
+]
+_CLASS_METRICS = ("accuracy", "balanced_accuracy", "log_loss")
+
+
+class Headline(Section):
+    """The metric that a result's methods are ranked by."""
+
+    name: str = "accuracy"
+    """Its key in a method's `metrics`, and in a score's `figures`."""
+    title: str = "accuracy"
+    unit: str = "%"
+    """With `%`, the values are fractions. It is empty where the label's cells name no unit."""
+    higher_is_better: bool = True
+
+    def shown(self, value: float) -> float:
+        """In `unit`."""
+        return 100 * value if self.unit == "%" else value
+
+    def gain(self, value: float, reference: float) -> float:
+        """Above 0 where `value` is the better: points of accuracy, or the percentage of the error saved."""
+        if self.higher_is_better:
+            return 100 * (value - reference)
+        return 100 * (1 - value / reference) if reference else -100.0 * (value > 0)
 
 
 class Score(Section):
     """A model on one node's test rows."""
 
-    accuracy: Fraction
+    accuracy: Fraction | None = None
+    """None for regression."""
     test_rows: Count
     balanced_accuracy: Fraction | None = None
     log_loss: float | None = Field(default=None, ge=0, le=1e6)
+    metrics: Metrics = {}
+    """Any others, by name, such as `rmse` and `mae`."""
     epsilon: float | None = None
     """What the node spent on this method. The method's `epsilon_covers` says on what."""
     noisy: bool = False
-    """The accuracy is a DP release, with noise in it."""
+    """The metrics are a DP release, with noise in them."""
+
+    @classmethod
+    def of(cls, figures: Mapping[str, float], test_rows: int, noisy: bool = False) -> Self:
+        own = {name: value for name, value in figures.items() if name in _CLASS_METRICS}
+        others = {name: value for name, value in figures.items() if name not in own}
+        return cls.model_validate({**own, "metrics": others, "test_rows": test_rows, "noisy": noisy})
+
+    @property
+    def figures(self) -> dict[str, float]:
+        """All its metrics, by name."""
+        own = {name: value for name in _CLASS_METRICS if (value := getattr(self, name)) is not None}
+        return self.metrics | own
+
+
+def mean_figures(scores: Iterable[Score]) -> dict[str, float]:
+    """Each metric's mean over the scores that have it."""
+    values = defaultdict(list)
+    for score in scores:
+        for name, value in score.figures.items():
+            values[name].append(value)
+    return {name: fmean(each) for name, each in values.items()}
 
 
 class NodeSummary(Section):
@@ -48,6 +101,10 @@ class NodeSummary(Section):
     """On its test rows, of always answering the commonest training class."""
     repeat_accuracy: Fraction | None = None
     """On its test rows, of repeating the last outcome."""
+    baselines: dict[Literal["node mean", "repeat last"], Metrics] = {}
+    """For regression: on its test rows, the metrics of answering without a model."""
+    label_unit: str | None = Field(default=None, max_length=20)
+    """For regression, if the label's cells name one."""
     digest: str | None = Field(default=None, max_length=128)
     device: Declared = {}
     """What its edge declared of its hardware."""
@@ -219,11 +276,13 @@ class RoundRecord(Costed):
 
 
 class MethodResult(Costed):
-    """Accuracies and log loss are over the result's `compared_nodes`; `nodes` has every score."""
+    """Metrics are over the result's `compared_nodes`; `nodes` has every score."""
 
-    edge_accuracy: float
-    """The mean of the nodes' test accuracies."""
-    frame_accuracy: float
+    metrics: dict[str, float] = {}
+    """The mean over nodes of each metric, by name."""
+    edge_accuracy: float | None = None
+    """The mean of the nodes' test accuracies. Regression has none."""
+    frame_accuracy: float | None = None
     """Accuracy over all test rows."""
     balanced_accuracy: float | None = None
     log_loss: float | None = None
@@ -245,6 +304,16 @@ class MethodResult(Costed):
     """Nodes that missed any part of the method, each with the latest reason."""
     has_global_model: bool = False
     details: dict[str, JsonValue] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, stored: Any) -> Any:
+        if not isinstance(stored, dict) or "metrics" in stored:
+            return stored
+        found = {name: stored.get(name) for name in _CLASS_METRICS} | {
+            "accuracy": stored.get("edge_accuracy")
+        }
+        return {**stored, "metrics": {name: value for name, value in found.items() if value is not None}}
 
 
 class DataSummary(Section):
@@ -268,6 +337,7 @@ class Result(Section):
     skipped: dict[str, str] = {}
     """Nodes that took no part at all, and why."""
     methods: dict[str, MethodResult]
+    headline: Headline = Headline()
     compared_nodes: tuple[str, ...] | None = None
     """The nodes that every method scored, if some nodes are not among them."""
     refused: dict[str, str] = {}

@@ -105,4 +105,5 @@ class Metrics(Observer):
         with suppress(FedlarkError):  # A store that is down must not stop the run through its metrics.
             result = self._runs.result(record.id) if record.finished_methods else None
             for name, method in result.methods.items() if result else ():
-                self._edge_accuracy.labels(name).set(method.edge_accuracy)
+                if method.edge_accuracy is not None:
+                    self._edge_accuracy.labels(name).set(method.edge_accuracy)

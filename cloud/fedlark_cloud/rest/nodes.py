@@ -59,7 +59,8 @@ def _add_round(node: Node, record: RoundRecord) -> None:
 def _add_scores(node: Node, result: Result) -> None:
     for name, method in result.methods.items():
         if score := method.nodes.get(node.id):
-            node.accuracy[name] = score.accuracy
+            if score.accuracy is not None:
+                node.accuracy[name] = score.accuracy
             node.noisy |= score.noisy
             if score.epsilon is None or method.epsilon_covers is None:
                 node.epsilon.pop(name, None)

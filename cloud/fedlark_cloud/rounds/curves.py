@@ -1,7 +1,5 @@
 """The test metric by round. It is the experimenter's measurement, so nobody is charged for it."""
 
-from statistics import fmean
-
 import numpy as np
 from pydantic import BaseModel
 
@@ -10,6 +8,7 @@ from fedlark_cloud.rounds.line import Address
 from fedlark_cloud.rounds.run import Run
 from fedlark_core.arrays import Tensors
 from fedlark_core.learning.trained_model import TrainedModel
+from fedlark_core.results import mean_figures
 from fedlark_core.tasks.basic import ScoreExactly, ScoreHeldOut
 
 PREFIX = "test_"
@@ -29,14 +28,8 @@ def curve_metrics(run: Run, address: Address, model: TrainedModel, nodes: list[s
     """On the rows that no node holds, if there are any; or else the mean over the nodes that allow it."""
     run.say("scoring for the curve", len(nodes))
     if not run.roster.has_held_out:
-        scores = [
-            dict(score)
-            for score in Exchange(run, address, ScoreExactly(model=model), nodes, {}).ask().values()
-        ]
-        names = {name for score in scores for name, value in score.items() if isinstance(value, float)}
-        return {
-            PREFIX + name: fmean(s[name] for s in scores if s[name] is not None) for name in sorted(names)
-        }
+        scores = Exchange(run, address, ScoreExactly(model=model), nodes, {}).ask().values()
+        return {PREFIX + name: mean for name, mean in sorted(mean_figures(scores).items())}
     for node in nodes:
         for found in (
             Exchange(run, address, ScoreHeldOut(model=model, pictures=False), [node], {}).ask().values()

@@ -1,6 +1,8 @@
 """How each method serves each node, against training alone and against answering without a model."""
 
+import math
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Mapping
 from statistics import fmean
 
@@ -12,43 +14,49 @@ GAIN_BINS = ("< -25", "-25..-15", "-15..-5", "within 5", "5..15", "15..25", "> 2
 QUARTERS = ("0-25%", "25-50%", "50-75%", "75-100%")
 HARM_POINTS = 5
 
-Accuracies = Mapping[str, float]
-"""By node."""
+ByNode = Mapping[str, float]
+"""The result's headline metric."""
 
 
-def by_method(result: Result, everyone: bool = False) -> dict[str, Accuracies]:
+def by_method(result: Result, everyone: bool = False) -> dict[str, ByNode]:
     """On the nodes that all methods scored, or on `everyone` that each did."""
-    shown = set(result.nodes if everyone else result.compared_nodes or result.nodes)
+    shown, metric = (
+        set(result.nodes if everyone else result.compared_nodes or result.nodes),
+        result.headline.name,
+    )
     return {
-        name: {node: score.accuracy for node, score in method.nodes.items() if node in shown}
+        name: {
+            node: value
+            for node, score in method.nodes.items()
+            if node in shown and (value := score.figures.get(metric)) is not None
+        }
         for name, method in result.methods.items()
     }
 
 
-def baselines(result: Result) -> dict[str, Accuracies]:
-    """Those that the nodes reported; at sharing level `private` there are none."""
-    nodes = [(node, result.nodes[node]) for node in result.compared_nodes or result.nodes]
-    reported = {
-        "majority class": {node: facts.majority_accuracy for node, facts in nodes},
-        "repeat last": {node: facts.repeat_accuracy for node, facts in nodes},
-    }
-    known = {
-        name: {node: value for node, value in values.items() if value is not None}
-        for name, values in reported.items()
-    }
-    return {name: values for name, values in known.items() if values}
+def baselines(result: Result, metric: str | None = None) -> dict[str, ByNode]:
+    """Those that the nodes reported, by default in the headline metric. At level `private` there are none."""
+    metric, found = metric or result.headline.name, defaultdict[str, dict[str, float]](dict)
+    for node in result.compared_nodes or result.nodes:
+        facts = result.nodes[node]
+        accuracies = {"majority class": facts.majority_accuracy, "repeat last": facts.repeat_accuracy}
+        values = {str(name): own.get(metric) for name, own in facts.baselines.items()}
+        for name, value in (accuracies if metric == "accuracy" else values).items():
+            if value is not None:
+                found[name][node] = value
+    return dict(found)
 
 
 def gains_points(result: Result) -> dict[str, dict[str, float]]:
-    """Each node's accuracy less that of its own `local` model, by method. Empty if `local` was not run."""
-    accuracies = by_method(result)
-    alone = accuracies.pop(REFERENCE, None)
+    """Each node's `Headline.gain` over its own `local` model, by method. Empty if `local` was not run."""
+    scores, gain = by_method(result), result.headline.gain
+    alone = scores.pop(REFERENCE, None)
     if alone is None:
         return {}
     # Rounded, so that a loss of exactly 5 points is not pushed over the edge by floating point.
     return {
-        name: {node: round(100 * (value - alone[node]), 9) for node, value in values.items() if node in alone}
-        for name, values in accuracies.items()
+        name: {node: round(gain(value, alone[node]), 9) for node, value in values.items() if node in alone}
+        for name, values in scores.items()
     }
 
 
@@ -73,14 +81,14 @@ def quarters(result: Result) -> dict[str, list[str]]:
     return {quarter: nodes for quarter, nodes in groups.items() if nodes}
 
 
-def mean_over(accuracies: Accuracies, nodes: list[str]) -> float | None:
-    values = [accuracies[node] for node in nodes if node in accuracies]
+def mean_over(scores: ByNode, nodes: list[str]) -> float | None:
+    values = [scores[node] for node in nodes if node in scores]
     return fmean(values) if values else None
 
 
 def scored_nodes(result: Result) -> list[str]:
-    """From the lowest accuracy to the highest: that of `local`, or else of the first method."""
-    accuracies = by_method(result, everyone=True)
-    key = accuracies.get(REFERENCE) or next(iter(accuracies.values()), {})
-    nodes = {node for values in accuracies.values() for node in values}
-    return sorted(nodes, key=lambda node: (key.get(node, -1), node))
+    """From the worst score to the best: that of `local`, or else of the first method."""
+    scores, sign = by_method(result, everyone=True), 1 if result.headline.higher_is_better else -1
+    key = scores.get(REFERENCE) or next(iter(scores.values()), {})
+    nodes = {node for values in scores.values() for node in values}
+    return sorted(nodes, key=lambda node: (sign * key[node] if node in key else -math.inf, node))

@@ -13,7 +13,7 @@ from fedlark_cloud.rounds.run import Run
 from fedlark_cloud.runs.targets import cost_to_target
 from fedlark_core.config.privacy import LEVELS
 from fedlark_core.errors import FedlarkError
-from fedlark_core.results import DataSummary, MethodResult, Result, Score
+from fedlark_core.results import DataSummary, MethodResult, Result, Score, mean_figures
 
 _PACKAGES = ("fedlark", "torch", "numpy", "pandas", "scipy", "imbalanced-learn")
 _MODELLED = (
@@ -106,14 +106,14 @@ def with_method(result: Result, run: Run, job: Job, outcome: Outcome) -> Result:
 
 
 def _means(scores: list[Score]) -> dict[str, Any]:
-    rows = [max(score.test_rows, 1) for score in scores]
-    balanced = [score.balanced_accuracy for score in scores if score.balanced_accuracy is not None]
-    losses = [score.log_loss for score in scores if score.log_loss is not None]
+    means, rated = mean_figures(scores), [score for score in scores if score.accuracy is not None]
+    rows = [max(score.test_rows, 1) for score in rated]
     return {
-        "edge_accuracy": fmean(score.accuracy for score in scores),
-        "frame_accuracy": fmean([score.accuracy for score in scores], rows),
-        "balanced_accuracy": fmean(balanced) if balanced else None,
-        "log_loss": fmean(losses) if losses else None,
+        "metrics": means,
+        "edge_accuracy": means.get("accuracy"),
+        "frame_accuracy": fmean([score.accuracy or 0 for score in rated], rows) if rated else None,
+        "balanced_accuracy": means.get("balanced_accuracy"),
+        "log_loss": means.get("log_loss"),
     }
 
 

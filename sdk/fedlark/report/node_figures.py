@@ -29,9 +29,9 @@ def _accuracy(result: Result) -> Picture:
     figure, panels = canvas(2 if groups else 1, height_in=max(3.0, 1.4 + 0.28 * len(colour)))
     axes, methods = panels[0], result.methods.values()
     axes.scatter(
-        [100 * m.edge_accuracy for m in methods], list(colour), c=list(colour.values()), s=50, zorder=3
+        [100 * (m.edge_accuracy or 0) for m in methods], list(colour), c=list(colour.values()), s=50, zorder=3
     )
-    frame = [100 * m.frame_accuracy for m in methods]
+    frame = [100 * (m.frame_accuracy or 0) for m in methods]
     axes.scatter(
         frame, list(colour), marker="D", facecolors="none", edgecolors=list(colour.values()), zorder=3
     )
