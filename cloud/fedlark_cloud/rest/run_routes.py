@@ -7,7 +7,7 @@ from fastapi import APIRouter, HTTPException, Path, Query
 from fedlark_cloud.rest.errors import documented
 from fedlark_cloud.rest.events import Events
 from fedlark_cloud.rest.models import Page, Preset, Submission
-from fedlark_cloud.rest.paging import DEFAULT_LIMIT, Limit, Offset, page_of
+from fedlark_cloud.rest.paging import DEFAULT_LIMIT, Limit, Offset, page
 from fedlark_cloud.rest.submissions import submitted_config
 from fedlark_cloud.runs.queue import RunQueue
 from fedlark_cloud.storage.run_store import RunRecord, State
@@ -47,9 +47,8 @@ def routes(queue: RunQueue, events: Events) -> APIRouter:
         limit: Limit = DEFAULT_LIMIT,
     ) -> Page[RunRecord]:
         """Newest first."""
-        return page_of(
-            [run for run in reversed(queue.records()) if state in (None, run.state)], offset, limit
-        )
+        ids = [run_id for run_id, own in reversed(queue.states().items()) if state in (None, own)]
+        return page(queue.records(ids[offset : offset + limit]), offset, len(ids))
 
     @router.post("/runs", status_code=201, responses=documented(400, 413))
     def submit_run(submission: Submission) -> RunRecord:

@@ -50,7 +50,7 @@ def autostart(queue: RunQueue, wanted: Sequence[Wanted]) -> None:
             if record and record.ended_at:
                 log.info("run %s is already %s; `fedlark submit` starts another", record.id, record.state)
             continue
-        ended = {record.id for record in queue.records() if record.ended_at}
+        ended = set(queue.runs.states()).difference(queue.runs.open_ids())
         attempts = (run.key if number == 1 else f"{run.key}-{number}" for number in range(1, len(ended) + 2))
         run_id = next(attempt for attempt in attempts if attempt not in ended)
         queue.submit(run.config, run.preset, run_id)

@@ -2,12 +2,13 @@
 
 import logging
 import threading
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from fedlark_cloud.rounds.run import RETRY_S, Observer, Services, StoppedError
 from fedlark_cloud.runs.execution import execute
-from fedlark_cloud.storage.run_store import OPEN_STATES, RunRecord
+from fedlark_cloud.storage.run_store import OPEN_STATES, RunRecord, State
 from fedlark_core.config.methods import check_plugins
 from fedlark_core.config.run import RunConfig
 from fedlark_core.errors import FedlarkError, UnavailableError
@@ -47,7 +48,7 @@ class RunQueue(Observer):
         with self._changed:
             if run_id and (existing := self.record(run_id)):
                 return existing
-            if sum(record.state in OPEN_STATES for record in self.runs.records()) >= MAX_OPEN_RUNS:
+            if len(self.runs.open_ids()) >= MAX_OPEN_RUNS:
                 raise FedlarkError(f"the queue is full: it holds at most {MAX_OPEN_RUNS} unfinished runs")
             record = self.runs.create(config, name, run_id)
             self._changed.notify_all()
@@ -57,10 +58,15 @@ class RunQueue(Observer):
         current, stored = self.current, self.runs.record(run_id)
         return current if stored and current and current.id == run_id else stored
 
-    def records(self) -> list[RunRecord]:
-        """Oldest first."""
-        current = self.current
-        return [current if current and current.id == record.id else record for record in self.runs.records()]
+    def states(self) -> dict[str, State]:
+        """Of all runs, by id, oldest first."""
+        current, states = self.current, self.runs.states()
+        return states | ({current.id: current.state} if current and current.id in states else {})
+
+    def records(self, ids: Sequence[str] | None = None) -> list[RunRecord]:
+        """Of those runs, or else of all, oldest first."""
+        current, stored = self.current, self.runs.records(ids)
+        return [current if current and current.id == record.id else record for record in stored]
 
     def cancel(self, run_id: str) -> RunRecord | None:
         """Returns once the run has stopped. A run that has ended stays as it is."""
@@ -116,7 +122,7 @@ class RunQueue(Observer):
         with self._changed:
             while not self._closing:
                 try:
-                    records = self.runs.records()
+                    records = self.runs.records(self.runs.open_ids()[:1] or list(self.runs.states())[-1:])
                 except UnavailableError:
                     self._changed.wait(RETRY_S)
                     continue

@@ -4,19 +4,28 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from fedlark_cloud.storage.store import Writes
+from fedlark_cloud.storage.pieces import PiecedStore, Writes
 from fedlark_core.errors import FedlarkError, UnavailableError
 from fedlark_core.wire.credentials import read_secret
 
 log = logging.getLogger(__name__)
 _PREFIX = "fedlark:"
 _TIMEOUT_S = 10
+_SMALL_BYTES = 2**20
+_EVEN_IF_FULL = """#!lua flags=allow-oom
+local at, arguments = 1, {DEL = 0, HDEL = 1, HSET = 2}
+for _, key in ipairs(KEYS) do
+    local last = at + arguments[ARGV[at]]
+    redis.call(ARGV[at], key, unpack(ARGV, at + 1, last))
+    at = last + 1
+end"""
+"""A full Redis refuses every transaction, even one that only deletes."""
 
 
 class _PasswordFile(redis.CredentialProvider):
@@ -29,7 +38,7 @@ class _PasswordFile(redis.CredentialProvider):
         return (read_secret(self._path),)
 
 
-class RedisStore:
+class RedisStore(PiecedStore):
     def __init__(self, url: str, password_file: Path | None = None) -> None:
         try:
             self._redis = redis.Redis.from_url(
@@ -42,25 +51,35 @@ class RedisStore:
         except ValueError:
             raise FedlarkError("the Redis address is not of the form redis://[:PASSWORD@]HOST:PORT") from None
 
-    def get(self, bucket: str, keys: Sequence[str]) -> list[bytes | None]:
+    def _get(self, bucket: str, keys: Sequence[str]) -> list[bytes | None]:
         with _guard():
             return cast(list[bytes | None], self._redis.hmget(_PREFIX + bucket, list(keys))) if keys else []
 
-    def items(self, bucket: str) -> dict[str, bytes]:
+    def _items(self, bucket: str) -> dict[str, bytes]:
         with _guard():
             found = cast(dict[bytes, bytes], self._redis.hgetall(_PREFIX + bucket))
         return {key.decode(): value for key, value in found.items()}
 
-    def write(self, writes: Writes, drop: Sequence[str] = ()) -> None:
+    def _keys(self, bucket: str) -> list[str]:
+        with _guard():
+            return [key.decode() for key in cast(list[bytes], self._redis.hkeys(_PREFIX + bucket))]
+
+    def _write(self, writes: Writes, drop: Sequence[str]) -> None:
+        commands: list[tuple[Any, ...]] = [("DEL", _PREFIX + bucket) for bucket in drop]
+        commands += [
+            ("HDEL", _PREFIX + bucket, key) if value is None else ("HSET", _PREFIX + bucket, key, value)
+            for (bucket, key), value in writes.items()
+        ]
         with _guard(), self._redis.pipeline(transaction=True) as step:
-            for bucket in drop:
-                step.delete(_PREFIX + bucket)
-            for (bucket, key), value in writes.items():
-                if value is None:
-                    step.hdel(_PREFIX + bucket, key)
-                else:
-                    step.hset(_PREFIX + bucket, key, value)
-            step.execute()
+            try:
+                for command in commands:
+                    step.execute_command(*command)  # type: ignore[no-untyped-call]
+                step.execute()
+            except redis.ResponseError as error:
+                if "maxmemory" not in str(error) or not _frees_room(writes, drop):
+                    raise
+                arguments = [part for name, _, *rest in commands for part in (name, *rest)]
+                self._redis.eval(_EVEN_IF_FULL, len(commands), *(each[1] for each in commands), *arguments)
 
     def is_durable(self) -> bool:
         """False if Redis says that it could lose an acknowledged write. Hosted ones may not say."""
@@ -73,6 +92,11 @@ class RedisStore:
 
     def close(self) -> None:
         self._redis.close()
+
+
+def _frees_room(writes: Writes, drop: Sequence[str]) -> bool:
+    """As deleting, cancelling or finishing a run does."""
+    return sum(len(value) for value in writes.values() if value) <= (_SMALL_BYTES if drop else 0)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Runs as they lie in the store: their records, rounds, results, models and checkpoints."""
 
 import secrets
+import threading
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import islice
@@ -45,9 +46,20 @@ class RunRecord(BaseModel):
     simulated_dp: bool = False
 
 
+class _Entry(BaseModel):
+    id: str
+    state: State
+    created_at: datetime
+
+
 class RunStore:
+    """It keeps every run's state in memory. A stamp, stored with each change of one, shows if they hold."""
+
     def __init__(self, store: Store) -> None:
         self.store = store
+        self._lock = threading.RLock()
+        self._states: dict[str, State] = {}
+        self._stamp: bytes | None = b"unread"
 
     def check_format(self) -> None:
         """Call once before other use."""
@@ -70,7 +82,11 @@ class RunStore:
         writes = {("runs", record.id): record.model_dump_json().encode(), **(also or {})}
         writes["meta", "format"] = str(FORMAT).encode()  # Older records are upgraded as they are read.
         is_over = record.state in ("finished", "cancelled")
-        self.store.write(writes, drop=[bucket(record.id, "work")] if is_over else ())
+        drop = [bucket(record.id, "work")] if is_over else []
+        if self._states.get(record.id) == record.state:
+            self.store.write(writes, drop)
+        else:
+            self._change(record.id, record.state, writes, drop)
 
     def upgrade(self, record: RunRecord) -> None:
         """Older checkpoints cannot be continued, so an unfinished method starts again."""
@@ -90,10 +106,24 @@ class RunStore:
         (blob,) = self.store.get("runs", [run_id])
         return RunRecord.model_validate_json(blob) if blob else None
 
-    def records(self) -> list[RunRecord]:
-        """Oldest first."""
-        found = map(RunRecord.model_validate_json, self.store.items("runs").values())
-        return sorted(found, key=lambda record: record.created_at)
+    def states(self) -> dict[str, State]:
+        """Of all runs, by id, oldest first."""
+        with self._lock:
+            (stamp,) = self.store.get("meta", ["stamp"])
+            if stamp != self._stamp:
+                found = map(_Entry.model_validate_json, self.store.items("runs").values())
+                self._states = {run.id: run.state for run in sorted(found, key=lambda run: run.created_at)}
+                self._stamp = stamp
+            return dict(self._states)
+
+    def open_ids(self) -> list[str]:
+        """Of the unfinished runs, oldest first."""
+        return [run_id for run_id, state in self.states().items() if state in OPEN_STATES]
+
+    def records(self, ids: Sequence[str] | None = None) -> list[RunRecord]:
+        """Of those runs that exist, or else of all, oldest first."""
+        blobs = self.store.get("runs", list(self.states()) if ids is None else ids)
+        return [RunRecord.model_validate_json(blob) for blob in blobs if blob]
 
     def rounds(
         self, record: RunRecord, offset: int = 0, limit: int | None = None, method: str | None = None
@@ -122,9 +152,18 @@ class RunStore:
         return self.store.get(bucket(run_id, "results"), [f"model/{method}"])[0]
 
     def delete(self, run_id: str) -> None:
-        self.store.write(
-            {("runs", run_id): None}, drop=[bucket(run_id, part) for part in ("rounds", "results", "work")]
-        )
+        drop = [bucket(run_id, part) for part in ("rounds", "results", "work")]
+        self._change(run_id, None, {("runs", run_id): None}, drop)
+
+    def _change(self, run_id: str, state: State | None, writes: Writes, drop: Sequence[str]) -> None:
+        with self._lock:
+            states, stamp = self.states(), secrets.token_hex(8).encode()
+            self.store.write({**writes, ("meta", "stamp"): stamp}, drop)
+            if state:
+                states[run_id] = state
+            else:
+                states.pop(run_id, None)
+            self._states, self._stamp = states, stamp
 
 
 def bucket(run_id: str, part: Literal["rounds", "results", "work"]) -> str:

@@ -2,15 +2,14 @@
 
 import sqlite3
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
+from fedlark_cloud.storage.pieces import PiecedStore
+from fedlark_cloud.storage.pieces import Writes as Writes
 from fedlark_core.errors import FedlarkError
-
-Writes = Mapping[tuple[str, str], bytes | None]
-"""(bucket, key) -> the new value, or None to delete it."""
 
 
 class Store(Protocol):
@@ -24,7 +23,7 @@ class Store(Protocol):
         """Empty the buckets in `drop` and apply `writes`: all of it or none."""
 
 
-class SqliteStore:
+class SqliteStore(PiecedStore):
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lock = threading.Lock()
@@ -36,17 +35,21 @@ class SqliteStore:
                 "(bucket TEXT, key TEXT, value BLOB, PRIMARY KEY (bucket, key))"
             )
 
-    def get(self, bucket: str, keys: Sequence[str]) -> list[bytes | None]:
+    def _get(self, bucket: str, keys: Sequence[str]) -> list[bytes | None]:
         query = "SELECT value FROM blobs WHERE bucket = ? AND key = ?"
         with self._guard():
             found = [self._db.execute(query, (bucket, key)).fetchone() for key in keys]
         return [row and row[0] for row in found]
 
-    def items(self, bucket: str) -> dict[str, bytes]:
+    def _items(self, bucket: str) -> dict[str, bytes]:
         with self._guard():
             return dict(self._db.execute("SELECT key, value FROM blobs WHERE bucket = ?", (bucket,)))
 
-    def write(self, writes: Writes, drop: Sequence[str] = ()) -> None:
+    def _keys(self, bucket: str) -> list[str]:
+        with self._guard():
+            return [key for (key,) in self._db.execute("SELECT key FROM blobs WHERE bucket = ?", (bucket,))]
+
+    def _write(self, writes: Writes, drop: Sequence[str]) -> None:
         with self._guard(), self._db:
             self._db.executemany("DELETE FROM blobs WHERE bucket = ?", [(bucket,) for bucket in drop])
             for place, value in writes.items():
