@@ -24,6 +24,8 @@ from fedlark_edge.serving.kept import model_key
 from fedlark_edge.stacking import together
 from fedlark_edge.state import NodeState
 
+RESIDUAL = "__rest__"
+
 
 class Examples(NamedTuple):
     """Rows as a model's inputs and targets."""
@@ -78,6 +80,11 @@ class Node:
     def is_private(self) -> bool:
         """True if even statistics and scores may leave only as DP releases."""
         return self.options.share == "private"
+
+    def drop_residuals(self) -> None:
+        """Forgets what codecs dropped of its earlier uploads, as when the cloud has thrown those away."""
+        for key in [key for key in self.state if key.startswith(RESIDUAL)]:
+            del self.state[key]
 
     def seed(self, purpose: str = "") -> int:
         """For this node and round. It is the same in every method, so that they meet the same luck."""

@@ -11,7 +11,7 @@ from fedlark_core.arrays import Float32s
 from fedlark_core.errors import SkipError
 from fedlark_core.tasks import Task
 from fedlark_core.wire.codecs import Change, Codec, Packed
-from fedlark_edge.node import Node
+from fedlark_edge.node import RESIDUAL, Node
 
 _HELD = "__held__"
 
@@ -49,7 +49,7 @@ def packed(node: Node, name: str, codec: Codec, values: Float32s) -> Packed:
     """
     if not codec.feedback:
         return codec.pack(values)
-    key = f"__rest__/{node.order.stage}/{node.order.task_kind}/{name}"
+    key = f"{RESIDUAL}/{node.order.stage}/{node.order.task_kind}/{name}"
     asked = np.frombuffer(hashlib.sha256(node.order.payload).digest(), np.uint8)
     if key in node.state and not np.array_equal(node.state[f"{key}/asked"], asked):
         values = values + node.state[key]

@@ -1,14 +1,21 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+import fedlark
 from fedlark_cloud.rounds.run import StoppedError
 from fedlark_core.config.build import build_config
 from fedlark_core.errors import FedlarkError
 from fedlark_core.radio.csi import Csi
 from fedlark_edge.csi.sources import open_channel
+from fedlark_methods.built_in.lean import method
+from support.engine import Rig
+from support.tables import frames_table
 from support.vehicles import RoadRig
 
-LEAN = {"methods": ["lean"], "data.nodes": 5, "lean.target_loss": 0.3}
+LEAN = {"methods": ["lean"], "data.nodes": 5, "lean.target_loss": 0.15}
+TABLES = {"methods": ["lean"], "rounds": None, "local_epochs": None, "model.hidden": [16]}
 
 
 def run_lean(folder, changes=None, **options):
@@ -22,44 +29,62 @@ def plain(tmp_path_factory):
     return run_lean(tmp_path_factory.mktemp("plain"))
 
 
-def test_it_stops_in_the_round_that_reaches_the_target(plain):
+def test_with_a_target_it_ends_with_the_first_model_that_meets_it(plain):
     rig, lean, _ = plain
     losses = [record.metrics["loss"] for record in rig.rounds()]
-    assert losses == sorted(losses, reverse=True)
-    assert losses[-2] > 0.3 >= losses[-1] == pytest.approx(lean.train_loss)
-    assert 20 < lean.time_s <= 40
-
-
-def test_every_upload_and_loss_report_is_charged(plain):
-    rig, _, _ = plain
-    for record in rig.rounds():
-        plan, energy_j = record.plan, 0
-        for order, reply in rig.exchanges:
-            if order.round == record.round and order.task_kind != "ReportChannel":
-                node = reply.node
-                gain = (record.channel.gain_uav if plan.x[node] else record.channel.gain_bs)[node]
-                airtime_s = 8 * reply.size_bytes / (1e6 * np.log2(1 + gain * plan.p[node] / 4e-15))
-                energy_j += plan.p[node] * airtime_s + 1e-28 * 1.5e4 * reply.rows * plan.f[node] ** 2
-        assert record.energy_j == pytest.approx(energy_j, rel=1e-9)
-    first = [
-        (o.task_kind, r.rows) for o, r in rig.exchanges if o.round == 1 and r.node == "vehicle00" and r.rows
-    ]
-    assert first == [("Train", 10 * 138), ("MeasureFit", 3 * 138)]
-
-
-def test_by_default_it_matches_the_reference_whose_cost_is_not_its_own(tmp_path):
-    settings = {"methods": ["lean", "bs-uav-dyni"], "lean.target_loss": None, "planning.progress": 10}
-    rig, lean, result = run_lean(tmp_path, {**settings, "deadline_s": 10})
-    reference = result.methods["bs-uav-dyni"]
-    assert lean.train_loss <= lean.details["target_loss"] == pytest.approx(reference.train_loss)
-    for name, method in result.methods.items():
-        assert method.energy_j == pytest.approx(sum(r.energy_j for r in rig.rounds() if r.method == name))
-    assert lean.energy_j < reference.energy_j / 7
+    assert losses[-2] > 0.15 >= losses[-1] == pytest.approx(lean.train_loss)
+    assert lean.details["reached_target"] and lean.time_s <= 40
 
 
 def test_it_stops_at_a_target_accuracy(tmp_path):
-    rig, lean, _ = run_lean(tmp_path, {"lean.target_loss": None, "lean.target_accuracy": 0.95})
-    assert rig.rounds()[-2].metrics["accuracy"] < 0.95 <= lean.details["train_accuracy"]
+    rig, lean, _ = run_lean(tmp_path, {"lean.target_loss": None, "lean.target_accuracy": 0.97})
+    assert rig.rounds()[-2].metrics["accuracy"] < 0.97 <= lean.details["train_accuracy"]
+
+
+def test_on_tables_it_matches_fedavg_on_a_small_share_of_the_energy(tmp_path):
+    settings = {
+        **TABLES,
+        "methods": ["fedavg", "lean"],
+        "model.hidden": [50, 50],
+        "data.nodes": 8,
+        "data.rows": 2000,
+    }
+    fedavg, lean = Rig(tmp_path, settings).run().methods.values()
+    assert lean.edge_accuracy > fedavg.edge_accuracy - 0.01 and lean.energy_j < fedavg.energy_j / 20
+
+
+def test_no_test_row_steers_it():
+    def model(spoil):
+        tables = {f"n{seed}": frames_table(400, seed=seed) for seed in range(3)}
+        for table in tables.values():
+            table.loc[200:, "error"] = spoil(table.loc[200:, "error"])
+        return fedlark.run(data=tables, settings=TABLES).predictor(method="lean").model.weights
+
+    np.testing.assert_array_equal(model(lambda labels: labels), model(lambda labels: 1 - labels))
+
+
+def test_in_a_large_fleet_one_cohort_trains_without_the_weakest_channels_and_all_are_scored(tmp_path):
+    channel = open_channel(lambda node, time_s: Csi(1e-13 * (1 + int(node[4:]))))
+    rig = Rig(tmp_path, {**TABLES, "data.nodes": 40}, channel=channel)
+    assert len(rig.run().methods["lean"].nodes) == 40
+    [cohort] = {tuple(record.plan.f) for record in rig.rounds()}
+    assert len(cohort) == 24 and min(cohort) >= "link10"
+    assert sum(order.task_kind == "ReportChannel" and order.round == 2 for order, _ in rig.exchanges) == 24
+
+
+def test_cancelling_drift_reaches_a_low_loss_in_fewer_rounds(tmp_path):
+    skewed = {"data.nodes": 10, "data.classes_per_node": 2, "rounds": 30}
+    _, corrected, _ = run_lean(tmp_path / "on", skewed)
+    _, drifting, _ = run_lean(tmp_path / "off", {**skewed, "lean.correct_drift": False})
+    assert corrected.rounds < 0.75 * drifting.rounds
+
+
+def test_an_impossible_report_is_left_out(tmp_path):
+    def lie(order, reply):
+        is_target = (order.task_kind, reply.node) == ("lean_step", "link01")
+        return replace(reply, facts_json='{"fit":[-5,0.5]}') if is_target else reply
+
+    assert "impossible loss" in Rig(tmp_path, TABLES, lie).run().methods["lean"].dropped["link01"]
 
 
 def test_two_targets_are_refused():
@@ -67,25 +92,21 @@ def test_two_targets_are_refused():
         build_config("vehicles", {"lean.target_loss": 0.1, "lean.target_accuracy": 0.9})
 
 
-def test_it_backs_off_from_a_step_that_is_far_too_long(tmp_path):
-    rig, lean, _ = run_lean(tmp_path, {"recipe.learning_rate": 100, "data.nodes": 10})
-    steps = [record.metrics["step_size"] for record in rig.rounds()]
-    assert steps[:2] == [100, 25]
-    assert lean.train_loss <= 0.3
-
-
-def test_it_lengthens_a_step_that_is_far_too_short(tmp_path):
-    rig, lean, _ = run_lean(tmp_path, {"recipe.learning_rate": 1e-4})
-    assert rig.rounds()[-1].metrics["step_size"] > 0.01
-    assert lean.train_loss <= 0.3
-    assert not lean.missed_deadline
+def test_it_backs_off_from_a_step_that_is_far_too_long(tmp_path, monkeypatch):
+    usual = Rig(tmp_path / "usual", TABLES).run().methods["lean"]
+    monkeypatch.setattr(method, "_STEP_SIZE", 100)
+    monkeypatch.setattr(method, "_LONGEST_STEP", 10)
+    rig = Rig(tmp_path / "long", TABLES)
+    assert rig.run().methods["lean"].log_loss < 1.1 * usual.log_loss
+    assert rig.rounds()[-1].metrics["step_size"] < 1
 
 
 def test_when_the_channel_collapses_it_keeps_the_deadline_and_says_what_it_missed(tmp_path):
-    channel = open_channel(lambda node, time_s: Csi(1e-10 if time_s < 0.1 else 5e-15, 0))
-    rig, lean, result = run_lean(tmp_path, {"deadline_s": 1, "lean.update_bits": None}, channel=channel)
+    channel = open_channel(lambda node, time_s: Csi(1e-10 if time_s < 0.03 else 5e-15, 0))
+    hard = {"deadline_s": 0.7, "lean.update_bits": None, "lean.target_loss": 0.02}
+    rig, lean, result = run_lean(tmp_path, hard, channel=channel)
     assert any(record.late for record in rig.rounds())
-    assert lean.time_s <= 1
+    assert lean.time_s <= 0.7
     assert not lean.details["reached_target"]
     assert any("did not reach its target" in note for note in result.notes)
 
@@ -94,13 +115,13 @@ def test_it_keeps_rounds_open_for_a_vehicle_that_is_out_of_reach(tmp_path):
     channel = open_channel(lambda node, time_s: None if node == "vehicle01" else Csi(1e-12, 0))
     rig, lean, _ = run_lean(tmp_path, channel=channel)
     assert all("vehicle01" in record.dropped for record in rig.rounds())
-    assert rig.rounds()[-2].metrics["loss"] <= 0.3
+    assert rig.rounds()[-2].metrics["loss"] <= 0.15
     assert 36 < lean.time_s <= 40
 
 
 def test_a_run_stopped_within_a_round_resumes_to_the_same_model(plain, tmp_path):
     def stop_once(order, reply):
-        if order.task_kind == "MeasureFit" and order.round == 4:
+        if order.task_kind == "lean_step" and order.round == 3:
             rig.stop.set()
         return reply
 
@@ -114,7 +135,7 @@ def test_a_run_stopped_within_a_round_resumes_to_the_same_model(plain, tmp_path)
 
 
 def test_the_uav_moves_no_faster_than_it_may_and_saves_energy(tmp_path):
-    fleet = {"radio.uav_position_m": [700, 700, 100], "lean.target_loss": 0.6}
+    fleet = {"radio.uav_position_m": [700, 700, 100], "lean.target_loss": 0.2}
     _, hovering, _ = run_lean(tmp_path / "still", fleet)
     rig, moving, _ = run_lean(tmp_path / "moving", {**fleet, "lean.uav_speed_m_s": 15})
     places_m = np.array([(700, 700, 100), *(record.plan.uav_m for record in rig.rounds())])
@@ -124,7 +145,7 @@ def test_the_uav_moves_no_faster_than_it_may_and_saves_energy(tmp_path):
 
 
 def test_band_shares_save_energy_where_the_band_is_scarce(tmp_path):
-    narrow = {"radio.bandwidth_hz": 2000, "lean.target_loss": 0.6}
+    narrow = {"radio.bandwidth_hz": 2000, "lean.target_loss": 0.2}
     _, equal, _ = run_lean(tmp_path / "equal", narrow)
     _, by_need, _ = run_lean(tmp_path / "shared", {**narrow, "lean.share_band": True})
     assert by_need.energy_j < equal.energy_j

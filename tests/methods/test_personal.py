@@ -131,7 +131,7 @@ def test_a_node_with_a_bad_reply_is_left_out_and_named(tmp_path, task, spoil, ca
         def meddle(order, reply):
             return change(reply) if (order.task_kind, reply.node) == (task, "link00") else reply
 
-        rig = Rig(tmp_path / name, QUICK, meddle)
+        rig = Rig(tmp_path / name, {**QUICK, "personal.update_bits": None}, meddle)
         return rig.run().methods["personal"], rig.weights("personal")
 
     method, shared = run("spoilt", spoil)

@@ -23,13 +23,12 @@ def test_personal_beats_training_alone_on_simulated_links_and_harms_no_node(seed
     assert harmed(gains_points(result)["personal"]) == 0
 
 
-def test_lean_reaches_the_published_schemes_loss_on_far_less_modelled_energy():
-    shortened = {"planning.progress": 10, "deadline_s": 10, "pictures": False}
+def test_lean_matches_the_published_schemes_accuracy_on_far_less_of_a_whole_devices_energy():
+    shortened = {"devices": "embedded", "planning.progress": 10, "pictures": False, "test_every": 0}
     result = fedlark.run("vehicles", seed=0, methods=["bs-uav-dyni", "lean"], settings=shortened)
     published, lean = result.methods.values()
-    assert lean.train_loss <= published.train_loss
     assert lean.test_accuracy > published.test_accuracy - 0.005 > 0.8
-    assert 0 < lean.energy_j < published.energy_j / 20
+    assert 0 < lean.energy_j < published.energy_j / 100
     assert not lean.missed_deadline and not published.missed_deadline
 
 

@@ -86,7 +86,7 @@ def request_for(
         previous_rounds=clock.last_rounds_left,
         share_band=workload.share_band,
         objective=run.config.planning.objective,
-        turn_share=len(nodes) / len(workload.step_rows),
+        turn_share=1 if workload.keeps_nodes else len(nodes) / len(workload.step_rows),
     )
 
 

@@ -70,7 +70,7 @@ class Exchange(Generic[R]):
         for name, codec in packing.down.items():
             if held and not packing.changes and isinstance(model := getattr(task, name, None), TrainedModel):
                 packing.changes[name], packing.down[name], tensors[name] = held.change(
-                    model, codec, run.places(nodes), run.initial_seed, keep
+                    model, codec, run.places(nodes), run.initial_seed, keep and codec.feedback
                 )
             else:
                 tensors[name] = codec.pack(tensors[name])
@@ -92,7 +92,11 @@ class Exchange(Generic[R]):
             },
         )
         self.shared_bytes = len(order.task_json.encode()) + len(order.payload) + len(order.codecs_json)
-        self._held, self._is_kept, self._untold = held, keep and bool(packing.changes), set[str]()
+        self._held, self._is_kept, self._untold = (
+            held,
+            any(change.keep for change in packing.changes.values()),
+            set[str](),
+        )
         if held and order.context:
             untold = held.untold(order.context, run.places(nodes)).tolist()
             self._untold = {node for node, lacks in zip(nodes, untold, strict=True) if lacks}

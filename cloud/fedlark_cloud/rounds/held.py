@@ -34,6 +34,9 @@ class Held(State):
             self.context, self.told = zlib.crc32(context), np.zeros_like(self.told)
         self.told[nodes] |= bool(context)
 
+    def delivered(self, model: TrainedModel) -> TrainedModel:
+        return model if self.weights is None else model.with_weights(self.weights)
+
     def change(
         self, model: TrainedModel, codec: Codec, nodes: Ints, seed: int, keep: bool
     ) -> tuple[Change, Codec, Packed]:

@@ -23,7 +23,7 @@ from fedlark_core.results import Score
 from fedlark_core.tasks import Task
 from fedlark_core.tasks.basic import Evaluate, Fits, MeasureFit, ScoreHeldOut, Train
 from fedlark_core.tensors import save_tensors
-from fedlark_core.wire.codecs import Quantizer
+from fedlark_core.wire.codecs import Codec, Quantizer
 from fedlark_core.wire.records import State, order_bytes
 
 
@@ -145,26 +145,19 @@ class Job(Stages):
         rows = [self.nodes[node].train_rows for node in by_node]
         return np.average(list(by_node.values()), axis=0, weights=rows)
 
-    def evaluate(self, model: TrainedModel, training_fit: bool = False) -> Outcome:
+    def evaluate(self, model: TrainedModel, training_fit: bool = False, down: Codec | None = None) -> Outcome:
         """Ends a method that has one global model, which every node scores on its test rows.
 
         Where rows are held out, they score it too, and so do the training rows unless the method is private.
-        After rounds with a downlink codec, the outcome is the model as that codec delivers it.
+        With a codec, by default that of the last rounds, the outcome is the model as it was delivered.
         """
         run, loop, outcome = self._run, self._scope.loop, Outcome(scores={}, model=model)
-        down = (
-            loop.workload.down
-            if loop and loop.workload.model and loop.workload.model.blueprint == model.blueprint
-            else None
-        )
+        if loop and loop.workload.model and loop.workload.model.blueprint == model.blueprint:
+            down = down or loop.workload.down
         options: Options = {"down": {"model": down}} if down else {}
 
         def delivered() -> TrainedModel:
-            return (
-                model.with_weights(self._line.held.weights)
-                if down and self._line.held.weights is not None
-                else model
-            )
+            return self._line.held.delivered(model) if down else model
 
         if training_fit or (run.roster.has_held_out and not self.tallies.epsilons()):
             fitting: Options = {**options, "layout": {"fit": (np.float32, (1, 2))}, "check": check_fit}

@@ -136,6 +136,10 @@ class Round:
         self._train(model, recipe, corrections, reducer := self._new_reducer())
         return reducer.result()
 
+    def delivered(self, model: TrainedModel) -> TrainedModel:
+        """The model that was last sent, as the nodes have it."""
+        return self._line.held.delivered(model) if self.workload.down else model
+
     def settle(self) -> Settled:
         """Charges the work really done, and moves the clock on by the slowest node's time."""
         run, planned, plan, clock, meter = self._line.run, self._planned, self.plan, self.clock, self._meter
@@ -210,7 +214,7 @@ class Round:
         everyone = len(workload.step_rows)
         exchange = Exchange(
             *(run, line.address(self._stage, self.number), task, list(settings), options, line.held),
-            keep=run.wanted_nodes(workload.participation, everyone) == everyone,
+            keep=workload.keeps_nodes or run.wanted_nodes(workload.participation, everyone) == everyone,
             settings=settings,
             is_plausible=plausible_work(run.summaries, workload, self._settings),
         )

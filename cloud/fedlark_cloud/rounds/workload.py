@@ -41,6 +41,8 @@ class Workload:
     scheduler: str | Callable[[Any], Any] | None = None
     """A name or a function. Unset, all nodes take part."""
     participation: float = 1.0
+    keeps_nodes: bool = False
+    """The scheduler picks the same nodes in every round, so they store the model and get only its change."""
     admits_all: bool = False
     """A node with no channel just now works too, and is charged for the weakest usable link."""
     deadline_share: float = 1.0

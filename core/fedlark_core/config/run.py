@@ -84,8 +84,8 @@ class RunConfig(Section, extra="allow"):
     """Send nodes the model's change, in this many bits a weight. Unset, the whole model takes 32."""
     scaling: Literal["robust", "standard"] = "robust"
     """`robust` tames heavy tails, and keeps pixels from 0 to 1; `standard` uses mean and deviation."""
-    survey_nodes: int | None = Field(default=None, ge=1, le=MAX_NODES)
-    """Fit the scaling on this many nodes, drawn at random, which saves bytes. Unset, on all."""
+    survey: Literal["full", "brief"] = "full"
+    """`brief` fits a coarser scaling on one small message from each of up to 32 nodes, as `lean` does."""
     monitor: bool = True
     """Have nodes report the global model's validation loss and accuracy with each plain update."""
     test_every: int = Field(default=0, ge=0, le=1_000_000)

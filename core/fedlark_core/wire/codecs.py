@@ -29,7 +29,7 @@ class Codec(Section):
     """Its fields travel with the task, and its class name says which it is: both ends need the class."""
 
     feedback: bool = True
-    """A node keeps what it drops of an upload, and adds that to its next."""
+    """Nodes keep state for it: what it dropped of their last upload, or the model that it last brought."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -22,7 +22,7 @@ from fedlark_core.learning.trained_model import Blueprint, TrainedModel
 from fedlark_core.learning.training.early_stopping import EarlyStopping
 from fedlark_core.learning.training.inputs import Moments, Training
 from fedlark_core.radio.planning import Plan
-from fedlark_core.results import Score
+from fedlark_core.results import NodeSummary, Score
 from fedlark_core.seeds import generator_for, seed_for
 from fedlark_core.tasks import Task, task
 from fedlark_core.tasks.basic import Fits, MeasureFit, Update
@@ -42,5 +42,6 @@ __all__ = [  # noqa: RUF022  (by topic)
     "Objective", "CrossEntropy", "Fit", "softmax", "Training", "Moments", "EarlyStopping",
     "Reducer", "Mean", "TrimmedMean", "aggregate", "Codec", "quantizer", "ServerAdam", "ControlVariates",
     "Releases", "PrivateUpdate", "check_budgets", "seed_for", "generator_for", "FedlarkError", "SkipError",
-    "PrivacyConfig", "Level", "TrainedModel", "Score", "Bools", "Float32s", "Floats", "Ints",
+    "PrivacyConfig", "Level", "TrainedModel", "Score", "NodeSummary",
+    "Bools", "Float32s", "Floats", "Ints",
 ]  # fmt: skip

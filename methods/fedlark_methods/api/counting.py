@@ -1,10 +1,11 @@
 """The survey's tasks: what a node says of its columns, exactly or with noise."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, field_serializer, field_validator
 
 from fedlark_core.arrays import Float32s, Floats, Ints
 from fedlark_core.config.data import MAX_CATEGORIES, MAX_CLASSES, MAX_COLUMNS
@@ -44,6 +45,26 @@ class Header(Section):
     units: dict[str, Annotated[str, AfterValidator(_known)]] = Field(
         default_factory=dict, max_length=MAX_COLUMNS
     )
+
+    @field_serializer("columns")
+    def _folded(self, columns: tuple[str, ...]) -> Any:
+        """Hundreds of numbered names, as pixels have, would cost more to send than a round's update."""
+        stem = columns[0].removesuffix("0")
+        return {stem: len(columns)} if columns == _numbered(stem, len(columns)) else columns
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _unfolded(cls, sent: Any) -> Any:
+        if isinstance(sent, dict) and len(sent) == 1:
+            [(stem, count)] = sent.items()
+            if isinstance(count, int) and count <= MAX_COLUMNS and len(stem) <= 1000:
+                return _numbered(stem, count)
+        return sent
+
+
+@lru_cache(maxsize=4)
+def _numbered(stem: str, count: int) -> tuple[str, ...]:
+    return tuple(f"{stem}{index}" for index in range(count))
 
 
 class Noise(Section):

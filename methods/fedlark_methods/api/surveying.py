@@ -12,10 +12,10 @@ from fedlark_cloud.rounds.replies import Replies
 from fedlark_core.arrays import Floats
 from fedlark_core.config.data import MAX_CATEGORIES, MAX_CLASSES
 from fedlark_core.errors import FedlarkError, RefusedError
-from fedlark_core.learning.encoding import Encoding, Scale, bounded_encoding
+from fedlark_core.learning.encoding import Encoding, Scale, bounded_encoding, fit_scale
 from fedlark_core.rows import BINARY_CLASSES
 from fedlark_core.wire.records import Record
-from fedlark_methods.api import counting
+from fedlark_methods.api import counting, sketching
 from fedlark_methods.api.columns import Columns, agree_on_columns
 from fedlark_methods.api.counting import PUBLIC_CLASSES, Counts, Names, Noise
 from fedlark_methods.api.histogram import CERTAIN, FIXED_EDGES, Histogram, without_lone_extremes
@@ -37,8 +37,10 @@ class Findings(Record):
     """Evenly spaced quantiles of each numeric column, in the encoding's order."""
 
 
-def survey(job: Job, private: bool = False) -> Encoding:
+def survey(job: Job, private: bool = False, brief: bool = False) -> Encoding:
     """The encoding for a model that all nodes share. A DP method must ask for the private one."""
+    if (brief or job.config.survey == "brief") and not private:
+        return job.once("brief-survey", Encoding, lambda: _Survey(job, False, agree_on_columns(job)).sketch())
     return findings(job, private).encoding
 
 
@@ -80,17 +82,35 @@ class _Survey:
         quantiles = np.reshape(
             [histograms[name].quantiles(_QUANTILES) for name in numeric], (-1, len(_QUANTILES))
         )
-        encoding = Encoding(
-            scaling=config.scaling,
-            numeric={name: histograms[name].scale(config.scaling) for name in numeric},
-            flagged=tuple(name for name in numeric if name in flagged or name in self.columns.optional),
-            categories=categories,
-            classes=classes,
+        scales = {name: histograms[name].scale(config.scaling) for name in numeric}
+        ranges = {name: (own[0], own[-1]) for name, own in zip(numeric, quantiles.tolist(), strict=True)}
+        encoding = self._of_table(scales, flagged, classes=classes, categories=categories, ranges=ranges)
+        return Findings(encoding=encoding, quantiles=quantiles)
+
+    def sketch(self) -> Encoding:
+        job, numeric = self.job, self.columns.numeric
+        classes, categories = self._names()
+        if self.columns.bounds:
+            pixels = sketching.pixel_scales(job, len(numeric), self.columns.bounds)
+            return Encoding(
+                scaling="standard", numeric=dict(zip(numeric, pixels, strict=True)), classes=classes
+            )
+        scales, flagged = {}, set()
+        found = sketching.sketched(job, numeric, self.columns.units) if numeric else ((), (), ())
+        for name, points, weights, missing in zip(numeric, *found, strict=True):
+            scales[name] = fit_scale(points, weights, job.config.scaling)
+            flagged |= {name} if missing > 0 else set()
+        return self._of_table(scales, flagged, classes=classes, categories=categories)
+
+    def _of_table(self, scales: dict[str, Scale], flagged: set[str], **rest: Any) -> Encoding:
+        return Encoding(
+            scaling=self.job.config.scaling,
+            numeric=scales,
+            flagged=tuple(name for name in scales if name in flagged or name in self.columns.optional),
             optional=self.columns.optional,
             units=self.columns.units,
-            ranges={name: (own[0], own[-1]) for name, own in zip(numeric, quantiles.tolist(), strict=True)},
+            **rest,
         )
-        return Findings(encoding=encoding, quantiles=quantiles)
 
     def _noise(self, share: float) -> Noise | None:
         return Noise(privacy=self.job.config.privacy, share=share) if self.private else None

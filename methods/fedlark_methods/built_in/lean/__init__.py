@@ -1,6 +1,6 @@
-"""lean: reach a training target by the deadline, planning from the measured rate of progress.
+"""lean: a good model for as little of the devices' energy as it can, with no tuning.
 
-A round has one packed upload a vehicle. The vehicles then report the loss of the model as it was, moved by
-their mean update, and moved with momentum too; the best is kept, so a step that was too long does no harm.
-Drift is cancelled as in SCAFFOLD (Karimireddy et al., ICML 2020), which needs no upload of its own.
+Bytes and passes cost about alike on a whole device, so it makes a few rounds, each of about one pass over a
+node's rows and a bit a weight each way. The same nodes stay throughout, which lets the model travel as its
+change and lets each node cancel its own drift. It stops when the validation loss has all but stopped falling.
 """

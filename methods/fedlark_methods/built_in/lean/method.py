@@ -2,37 +2,52 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from fedlark_methods import api
-from fedlark_methods.built_in.lean.pacing import REFERENCE, Pacer, Target
+from fedlark_methods.built_in.lean import pacing
+from fedlark_methods.built_in.lean.local import Order, Step, batch_rows, lean_step, probe_rows
 
-LOCAL_STEPS = 10
+LOCAL_STEPS = 16
 MOST_ROUNDS = 200
-_LAST_CALL_SHARE = 0.1
-"""A met target ends the run at once if every vehicle reported, and else when this much time is left."""
+_SERVER_RATE, _LAST_RATE = 2.0, 1.25
+"""Nodes pull apart, so their mean is short. The last step is shorter, as no round follows to correct it."""
+_STEP_SIZE, _LONGEST_STEP = 2.8, 0.2
+"""Over the root of the number of inputs, and at most."""
+_WOBBLE_SHARE, _SETBACK_SHARE = 0.02, 0.15
+"""A step that undoes this much of the gain halves the step size, or is taken back."""
+_MOST_SETBACKS = 6
+_LEAST_NODES, _MOST_NODES, _ROWS_A_WEIGHT = 24, 200, 2
+_WEAK_SHARE = 0.25
+_AVERAGING = 1 / 3
+"""Rounding errors cancel in the mean, so bits a weight fall as this power of the number of nodes."""
+_LEAST_BYTES = 300
+"""Headers cost about this much, so a smaller budget would save little."""
 
 
-class Settings(api.Section):
-    """With no target set, `lean` aims at the training loss that `bs-uav-dyni` reaches."""
-
+class Settings(api.Section, extra="ignore"):  # Runs of format 1 also have `pace`.
+    tolerance: float = Field(default=0.05, gt=0, le=1)
+    """Stop when the last third of the rounds moved the validation loss by under this share of its fall."""
     target_loss: float | None = Field(default=None, ge=1e-6, le=100)
-    """Stop at this mean loss on the vehicles' training rows."""
+    """Stop at this mean loss on all nodes' training rows instead."""
     target_accuracy: float | None = Field(default=None, gt=0, le=1)
-    """Stop at this accuracy on the vehicles' training rows."""
-    update_bits: float | None = Field(default=2, ge=0.1, le=8)
-    """Bits a weight in an upload. Unset, uploads are plain floats."""
+    """Stop at this accuracy on all nodes' training rows instead."""
+    update_bits: float | None = Field(default=0.7, ge=0.1, le=8)
+    """Bits a weight in an upload of 10 nodes; fewer for more nodes, more for a tiny model. Unset, floats."""
+    downlink_bits: float | None = Field(default=1.0, ge=0.1, le=8)
+    """Bits a weight in the model's change; twice as many in the last. Unset, the whole model in floats."""
+    nodes: int | None = Field(default=None, ge=1, le=100_000)
+    """How many nodes train. Unset, 24 to 200: enough to hold 2 training rows a weight."""
     momentum: float = Field(default=0.6, ge=0, lt=1)
-    """The share of the server's last move that it repeats, whenever that lowers the loss."""
-    pace: float | None = Field(default=0.15, ge=0.001, le=5)
-    """The step size is steered so that ln(loss) falls by this much a round. Unset, it only ever backs off."""
+    """Of the local steps."""
     correct_drift: bool = True
-    """Cancel each vehicle's pull to its own labels, with gradients inferred from its last upload."""
+    """Each node cancels its pull to its own rows."""
     share_band: bool = False
-    """Let the optimizer divide the vehicles' bands among them by need."""
+    """Let the optimizer divide the nodes' bands among them by need."""
     uav_speed_m_s: float = Field(default=0, ge=0, le=1e3)
     """Above 0, the optimizer moves the UAV between rounds, at up to this speed."""
 
@@ -42,102 +57,169 @@ class Settings(api.Section):
             raise ValueError("set target_loss or target_accuracy, not both")
         return self
 
+    @property
+    def has_target(self) -> bool:
+        return self.target_loss is not None or self.target_accuracy is not None
+
+    def is_met(self, fit: api.Fit) -> bool:
+        return fit.loss <= (self.target_loss or 0) or fit.accuracy >= (self.target_accuracy or math.inf)
+
 
 class Server(api.State):
     model: api.TrainedModel
-    velocity: api.Float32s
-    variates: api.ControlVariates
-    pacer: Pacer
+    checked: api.Float32s
+    """The latest weights whose loss is known."""
+    losses: api.Floats
+    """(rounds, nodes), less the rounds that were setbacks."""
+    step_size: float
+    setbacks: int = 0
+    has_stepped: bool = False
 
 
-@api.method("lean", settings=Settings, calls=[REFERENCE], ignores=["privacy", "alone", "update_bits"])
+_IGNORED = [
+    key for key in api.ROUND_KEYS if key not in ("rounds", "local_epochs", "local_steps", "aggregation")
+]
+
+
+@api.method("lean", settings=Settings, ignores=["privacy", "alone", "survey", *_IGNORED])
 def lean(job: api.Job) -> api.Outcome:
     settings: Settings = job.settings
-    start = job.new_model(api.survey(job))
-    target, classes = (
-        Target.of(job, settings.target_loss, settings.target_accuracy),
-        len(start.encoding.classes),
+    start = job.new_model(api.survey(job, brief=True))
+    step_size = min(_STEP_SIZE / math.sqrt(start.encoding.inputs), _LONGEST_STEP)
+    state = Server(
+        model=start, checked=start.weights, losses=np.zeros((0, len(job.nodes))), step_size=step_size
     )
-    guessing = api.Fit(math.log(classes), 1 / classes)
-    pacer = Pacer(job.config.recipe.learning_rate, target.distance(guessing, job.nodes))
-    variates = api.ControlVariates.of(job, start)
-    state = Server(model=start, velocity=np.zeros_like(start.weights), variates=variates, pacer=pacer)
-    workload, most_rounds = _workload(job, start), job.config.rounds or MOST_ROUNDS
+    workload, foreseen = _workload(job, start), 24 if settings.has_target else 8
 
     def workload_at(clock: api.Clock) -> api.Workload:
-        return replace(workload, rounds=min(clock.rounds_done + state.pacer.rounds_left, most_rounds))
+        """The deadline is spread over more rounds than will probably be needed."""
+        return replace(
+            workload, rounds=min(max(foreseen, 2 * clock.rounds_done + 2), job.config.rounds or MOST_ROUNDS)
+        )
 
     for round_ in job.rounds(state, workload_at):
-        if round_.plan.round_s > round_.clock.remaining_s * (1 + 1e-9):
+        if round_.plan.round_s > round_.clock.remaining_s * (1 + 1e-9) and job.config.deadline_s:
             break
-        _lean_round(job, round_, state, target)
-    return _conclude(job, state.model, target)
+        _lean_round(job, round_, state)
+    last_codec = _codec(start, settings.downlink_bits and 2 * settings.downlink_bits)
+    return _with_target(job, job.evaluate(state.model, training_fit=settings.has_target, down=last_codec))
 
 
-def _lean_round(job: api.Job, round_: api.Round, state: Server, target: Target) -> None:
+def _lean_round(job: api.Job, round_: api.Round, state: Server) -> None:
     settings: Settings = job.settings
-    model, step_size, mixes, corrections = state.model, state.pacer.step_size, _mixes(settings), {}
-    round_.spend_steps(len(mixes))
-    if settings.correct_drift:
-        own = state.variates.by_node()
-        mean = api.aggregate(job, {node: own[node] for node in round_.steps})
-        corrections = state.variates.corrections(round_.steps, mean)
-    updates = round_.train(
-        model, api.Recipe(learning_rate=step_size, momentum=0, batch_rows=None), corrections
+    model, up, down, reducer = state.model, round_.workload.up, round_.workload.down, job.reducer()
+    rate = _SERVER_RATE if state.has_stepped and settings.correct_drift else None
+    order = Order(
+        step_size=round(state.step_size, 6),
+        momentum=settings.momentum,
+        server_rate=rate,
+        is_retry=state.setbacks > 0 and not state.has_stepped,
+        is_exact=settings.has_target,
     )
-    if not updates:
-        return
-    steps, directions = dict(round_.steps), np.stack([api.aggregate(job, updates), state.velocity])
-    task = api.MeasureFit(model=model, mixes=mixes, directions=directions)
-    replies = round_.ask(task, layout={"fit": ("f4", (len(mixes), 2))}, check=api.check_fit)
+    replies = round_.updates(
+        *(lean_step(model, order), model, reducer),
+        up={"update": up} if up else {},
+        down={"model": down} if down else {},
+        check=_check,
+    )
+    state.has_stepped = False
     if not replies:
         return
-    fits = api.pooled_fits(job, replies)
-    best = int(np.argmin([fit.loss for fit in fits]))
-    state.velocity = mixes[best] @ directions
-    state.model = model.with_weights(model.weights + state.velocity)
-    state.velocity[model.parameter_count :] = 0  # momentum could make a buffer, such as a variance, invalid
-    state.variates.learn(updates, corrections, steps, step_size)
-    if not best:
-        state.variates.gradients[:] = 0
+    fit = api.Fit(*job.pooled({node: reply.fit for node, reply in replies.items()}).tolist())
+    round_.metrics |= {**fit._asdict(), "step_size": state.step_size}
+    losses = np.vstack(
+        [state.losses, [replies[node].fit[0] if node in replies else np.nan for node in job.nodes]]
+    )
+    rows = np.array([own.train_rows for own in job.nodes.values()], float)
+    if (undone := pacing.undone_share(losses, rows)) > _SETBACK_SHARE:
+        state.model, state.losses = model.with_weights(state.checked), state.losses[:-1]
+        state.step_size, state.setbacks = state.step_size / 3, state.setbacks + 1
+        round_.is_last |= state.setbacks >= _MOST_SETBACKS
+        return
+    state.checked, state.losses, state.has_stepped = model.weights, losses, True
+    if not settings.has_target:
+        round_.is_last |= pacing.has_settled(losses, rows, settings.tolerance)
+    elif settings.is_met(fit) and (
+        len(replies) == len(job.nodes) or round_.clock.remaining_s < round_.clock.budget_s / 10
+    ):
+        state.model, round_.is_last = round_.delivered(model), True
+        return
+    if undone > _WOBBLE_SHARE:
+        state.step_size /= 2
+    # A buffer, such as a variance, could become invalid if it moved beyond the nodes' mean.
+    rates = np.where(
+        np.arange(len(model.weights)) < model.parameter_count,
+        _LAST_RATE if round_.is_last else _SERVER_RATE,
+        1,
+    )
+    state.model = model.with_weights((model.weights + rates * reducer.result()).astype(np.float32))
 
-    round_.metrics |= {**fits[best]._asdict(), "step_size": step_size}
-    distances = target.distance(fits[0], replies), target.distance(fits[best], replies)
-    state.pacer = state.pacer.after(fits[0], fits[best], distances, settings.pace)
-    left_s = round_.clock.remaining_s - round_.plan.round_s
-    has_waited = len(replies) == len(job.nodes) or left_s < _LAST_CALL_SHARE * round_.clock.budget_s
-    round_.is_last |= state.pacer.is_stuck or (state.pacer.distance <= 0 and has_waited)
 
-
-def _mixes(settings: Settings) -> api.Float32s:
-    """The candidates, as multiples of the mean update and of the last move."""
-    return np.array([(0, 0), (1, 0), (1, settings.momentum)][: 3 if settings.momentum else 2], np.float32)
+def _check(node: str, reply: Step) -> None:
+    if not (reply.fit[0] >= 0 and 0 <= reply.fit[1] <= 1):
+        raise api.FedlarkError("it reported an impossible loss or accuracy")
 
 
 def _workload(job: api.Job, model: api.TrainedModel) -> api.Workload:
-    """Each loss that a vehicle reports is planned and charged as a whole step."""
     settings: Settings = job.settings
-    mixes = _mixes(settings)
+    steps, forward = (
+        job.config.local_steps or job.config.local_epochs or LOCAL_STEPS,
+        api.row_flops(model.blueprint).forward,
+    )
+    wanted = _ROWS_A_WEIGHT * model.parameter_count / np.mean([own.train_rows for own in job.nodes.values()])
+    count = (
+        len(job.nodes)
+        if settings.has_target
+        else settings.nodes or int(np.clip(wanted, _LEAST_NODES, _MOST_NODES))
+    )
     return job.federated(
         model,
-        api.Recipe(batch_rows=None),
-        steps=dict.fromkeys(job.nodes, (job.config.local_epochs or LOCAL_STEPS) + len(mixes)),
-        up=api.quantizer(model, settings.update_bits),
+        api.Recipe(),
+        steps=dict.fromkeys(job.nodes, steps),
+        step_rows={node: batch_rows(own.train_rows, steps) for node, own in job.nodes.items()},
+        other_flops={node: forward * probe_rows(own, settings.has_target) for node, own in job.nodes.items()},
+        scheduler=partial(_cohort, count) if count < len(job.nodes) else None,
+        keeps_nodes=True,
+        up=_codec(
+            model,
+            settings.update_bits and settings.update_bits * (10 / min(count, len(job.nodes))) ** _AVERAGING,
+        ),
+        down=_codec(model, settings.downlink_bits),
         stops_moving=True,
         share_band=settings.share_band,
         uav_speed_m_s=settings.uav_speed_m_s,
-    ).with_more_bytes(api.size_bytes(api.Fits(fit=mixes)))
+    ).with_more_bytes(api.SCORE_BYTES // 2, down=api.SCORE_BYTES // 2)
 
 
-def _conclude(job: api.Job, model: api.TrainedModel, target: Target) -> api.Outcome:
-    outcome = job.evaluate(model, training_fit=True)
-    fit = api.Fit(*np.array([outcome.train_loss, outcome.details["train_accuracy"]]).tolist())
-    if target.accuracy is None:
-        name, wanted, got = "loss", target.loss(job.nodes), fit.loss
-    else:
-        name, wanted, got = "accuracy", target.accuracy, fit.accuracy
-    reached = target.distance(fit, job.nodes) <= 1e-6
-    if not reached:
-        job.note(f"lean did not reach its target: its training {name} is {got:.4g}, against {wanted:.4g}.")
-    outcome.details |= {f"target_{name}": wanted, "reached_target": reached}
+def _cohort(count: int, view: api.View) -> api.Ints:
+    """The same nodes in every round. They are drawn once, at random, passing over the weakest channels.
+
+    Taking only the best would save more, but a node's rows may well depend on its channel.
+    """
+    if "rank" not in view.state:
+        is_weak = view.rate_bps <= np.quantile(view.rate_bps[view.available], _WEAK_SHARE)
+        view.state["rank"] = view.luck - is_weak
+    return view.top(view.state["rank"], count)
+
+
+def _codec(model: api.TrainedModel, bits: float | None) -> api.Codec | None:
+    return api.quantizer(
+        model, bits and round(min(max(bits, 8 * _LEAST_BYTES / model.parameter_count), 8), 2)
+    )
+
+
+def _with_target(job: api.Job, outcome: api.Outcome) -> api.Outcome:
+    settings: Settings = job.settings
+    if settings.has_target:
+        fit = api.Fit(*np.array([outcome.train_loss, outcome.details["train_accuracy"]]).tolist())
+        name, wanted = (
+            ("loss", settings.target_loss) if settings.target_loss else ("accuracy", settings.target_accuracy)
+        )
+        reached = settings.is_met(api.Fit(fit.loss - 1e-6, fit.accuracy + 1e-6))
+        if not reached:
+            job.note(
+                f"lean did not reach its target: its training {name} is {getattr(fit, name):.4g}, "
+                f"against {wanted:.4g}."
+            )
+        outcome.details |= {f"target_{name}": wanted, "reached_target": reached}
     return outcome

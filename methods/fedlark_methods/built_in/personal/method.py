@@ -27,6 +27,10 @@ class Settings(api.Section):
     """The local steps of a federated round."""
     planning: api.PlanningConfig = api.PlanningConfig(progress=45, steps_per_halving=1.5, cycles_per_row=5e4)
     """In place of the run's own: this model needs many rounds of few steps."""
+    update_bits: float | None = Field(default=1.5, ge=0.1, le=8)
+    """Bits a weight in an upload, unless the run's `update_bits` is set. Unset, plain floats."""
+    downlink_bits: float | None = Field(default=4, ge=4, le=8)
+    """Likewise, in the model of a round. The one that nodes adapt is sent exactly."""
     server_rate: float = Field(default=0.03, gt=0, le=1)
     """The highest step size of Adam on the server."""
     tuning: api.Recipe = api.Recipe(learning_rate=0.004, batch_rows=64)
@@ -67,8 +71,14 @@ def personal(job: api.Job) -> api.Outcome:
 
 def _train_together(job: api.Job, start: api.TrainedModel) -> api.TrainedModel:
     settings: Settings = job.settings
+    # Rounding errors cancel over many nodes and rounds, so no node has to store them.
     workload = job.federated(
-        start, settings.recipe, planning=settings.planning, deadline_share=1 - _ADAPTING_DEADLINE_SHARE
+        start,
+        settings.recipe,
+        planning=settings.planning,
+        deadline_share=1 - _ADAPTING_DEADLINE_SHARE,
+        up=api.quantizer(start, job.config.update_bits or settings.update_bits, feedback=False),
+        down=api.quantizer(start, job.config.downlink_bits or settings.downlink_bits, feedback=False),
     )
     adam = api.ServerAdam.of(start, betas=(0.7, 0.95), tau=1e-6, is_debiased=True)
     state = Server(model=start, adam=adam, kept=start.weights, lowest_losses=np.full(len(job.nodes), np.nan))
