@@ -165,8 +165,7 @@ def _publish(folder: Path, runs: RunStore, record: RunRecord, with_report: bool)
     result = runs.result(record.id)
     assert result is not None
     rounds = list(runs.rounds(record))
-    write_whole(folder / run_folder.ROUNDS, (f"{line.model_dump_json()}\n".encode() for line in rounds))
-    write_whole(folder / run_folder.RESULT, [result.model_dump_json(indent=1).encode(), b"\n"])
+    run_folder.write_result(folder, result, rounds)
     if with_report:
         from fedlark.report.html import render_html
 

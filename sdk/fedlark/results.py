@@ -2,12 +2,12 @@
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic import PrivateAttr
 
 from fedlark.run_folder import ROUNDS, read_result
-from fedlark_core.results import Result, RoundRecord
+from fedlark_core.results import MethodResult, Result, RoundRecord
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,8 +16,23 @@ if TYPE_CHECKING:
 
 FIGURES = (
     *("edge_accuracy", "frame_accuracy", "balanced_accuracy", "log_loss", "test_accuracy", "train_loss"),
-    *("epsilon", "epsilon_covers", "noisy_scores", "energy_j", "time_s", "rounds", "uplink_bytes"),
+    *(
+        "epsilon",
+        "epsilon_covers",
+        "noisy_scores",
+        "energy_j",
+        "time_s",
+        "rounds",
+        "uplink_bytes",
+        "downlink_bytes",
+    ),
 )
+_TO_TARGET = {
+    "rounds": "rounds_to_target",
+    "time_s": "time_to_target_s",
+    "energy_j": "energy_to_target_j",
+    "bytes": "bytes_to_target",
+}
 
 
 class RunResult(Result):
@@ -45,9 +60,19 @@ class RunResult(Result):
         """A row for each method, with the figures that any of them has."""
         import pandas as pd
 
-        rows = {name: {key: getattr(method, key) for key in FIGURES} for name, method in self.methods.items()}
+        rows = {name: self._figures(method) for name, method in self.methods.items()}
         table = pd.DataFrame.from_dict(rows, orient="index").dropna(axis=1, how="all").rename_axis("method")
         return table if table["noisy_scores"].any() else table.drop(columns="noisy_scores")
+
+    def _figures(self, method: MethodResult) -> dict[str, Any]:
+        figures = {key: getattr(method, key) for key in FIGURES}
+        figures |= {f"{part}_j": spent for part, spent in (method.energy_parts_j or {}).items()}
+        if self.config.target is not None:
+            reached = dict(method.to_target or {})
+            figures |= {"reached_target": float(bool(reached))} | {
+                name: reached.get(key) for key, name in _TO_TARGET.items()
+            }
+        return figures
 
     def __repr__(self) -> str:
         return f"Run {self.run_id}\n{self.table().to_string()}"

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,7 +14,8 @@ from fedlark_cloud.storage.run_store import RunStore
 from fedlark_cloud.storage.store import SqliteStore
 from fedlark_core.config.build import explain
 from fedlark_core.errors import FedlarkError
-from fedlark_core.results import FORMAT, Result
+from fedlark_core.files import write_whole
+from fedlark_core.results import FORMAT, Result, RoundRecord
 
 STORE, STATE, LOCK = "run.sqlite", "state", "run.lock"
 RESULT, ROUNDS, REPORT = "result.json", "rounds.jsonl", "report.html"
@@ -40,6 +41,11 @@ def read_result(folder: Path, kind: type[R]) -> R:
         return kind.model_validate(stored)
     except ValidationError as error:
         raise FedlarkError(f"{path} is not a fedlark result ({explain(error)})") from None
+
+
+def write_result(folder: Path, result: Result, rounds: Iterable[RoundRecord]) -> None:
+    write_whole(folder / ROUNDS, (f"{line.model_dump_json()}\n".encode() for line in rounds))
+    write_whole(folder / RESULT, [result.model_dump_json(indent=1).encode(), b"\n"])
 
 
 @contextmanager

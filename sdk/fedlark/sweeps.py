@@ -9,24 +9,29 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-from rich.console import Console
-from rich.table import Table
 from scipy import stats
 
-from fedlark import api
+from fedlark import run_folder
 from fedlark.config_files import read_settings
 from fedlark.plugins import load_plugins
-from fedlark_core.config.build import build_config
-from fedlark_core.errors import FedlarkError
+from fedlark.results import load
+from fedlark_cloud.runs.tables import Table
+from fedlark_core.config.build import build_config, stated_settings
+from fedlark_core.config.methods import check_plugins
+from fedlark_core.errors import FedlarkError, UnavailableError
 from fedlark_core.files import write_whole
+
+if TYPE_CHECKING:
+    from fedlark.client import Client
 
 RUNS, SUMMARY = "runs.csv", "summary.csv"
 MAX_RUNS = 10_000
 _LABELS = ("epsilon_covers", "noisy_scores")
 _HEADLINE = ("edge_accuracy", "test_accuracy", "epsilon", "energy_j", "time_s")
+_TO_TARGET = ("reached_target", "time_to_target_s", "energy_to_target_j", "bytes_to_target")
 
 
 @dataclass(frozen=True)
@@ -51,17 +56,21 @@ def sweep(
     settings: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
     engine: str = "process",
+    cloud: "Client | None" = None,
     **run_options: Any,
 ) -> Sweep:
     """Runs each combination of the grid's values, for `seeds` seeds from `seed` on. The rest is as for `run`.
 
-    With `out`, each run gets a subfolder, beside `runs.csv` and `summary.csv`.
+    With `out`, each run gets a subfolder, beside `runs.csv`, `summary.csv`, `report.html` and `figures/`.
+    With `cloud`, the runs are submitted to it one after another.
     """
-    load_plugins(run_options.get("plugins", ()))
     points = _points(grid or {}, seeds)
     name, from_file = read_settings(preset or "frames")
-    for point in points:  # A bad value must not wait for its turn.
-        build_config(name, from_file, settings or {}, point)
+    settings = stated_settings({"test_every": 1}, from_file, settings or {})
+    if not cloud:
+        load_plugins(run_options.get("plugins", ()))
+        for point in points:  # A bad value must not wait for its turn.
+            check_plugins(build_config(name, settings, point))
     trials = list(itertools.product(range(len(points)), range(seed or 0, (seed or 0) + seeds)))
     with ExitStack() as stack:
         folder = (
@@ -71,10 +80,9 @@ def sweep(
             raise FedlarkError(f"{folder} already holds a sweep: add --resume, or choose another --out")
         calls = [
             partial(
-                _trial,
-                preset or "frames",
+                partial(_submitted, cloud, name) if cloud else partial(_trial, name),
                 seed=its_seed,
-                settings={**(settings or {}), **points[index]},
+                settings=stated_settings(settings, points[index]),
                 out=folder / f"point{index}-seed{its_seed}",
                 **run_options,
             )
@@ -104,26 +112,39 @@ def sweep(
         result = Sweep(runs, _summarise(runs, [*keys, "method"], figures), keys, failed)
         write_whole(folder / RUNS, [result.runs.to_csv(index=False).encode()])
         write_whole(folder / SUMMARY, [result.summary.to_csv(index=False).encode()])
+        if out:
+            report_sweep(folder)
     return result
 
 
-def print_summary(result: Sweep, console: Console) -> None:
-    summary = result.summary
-    figures = [figure for figure in _HEADLINE if figure in summary]
+def summary_table(folder: Path) -> Table:
+    summary = pd.read_csv(folder / SUMMARY, keep_default_na=False, na_values=[""])
+    names = list(summary.columns[: list(summary.columns).index("seeds") + 1])
+    figures = [figure for figure in (*_HEADLINE, *_TO_TARGET) if figure in summary]
     labels = [label for label in _LABELS if label in summary]
-    table = Table(*result.keys, "method", "seeds", *figures, *labels, box=None, caption_justify="left")
-    table.caption = (
-        "Means with 95% confidence intervals. Energy and time are modelled; epsilons are simulated."
-    )
-    for row in summary.to_dict("records"):
-        table.add_row(
-            *(str(row[key]) for key in (*result.keys, "method", "seeds")),
-            *(_interval(row[figure], row[f"{figure}_ci95"]) for figure in figures),
+    rows = [
+        [
+            *(str(row[key]) for key in names),
+            *(
+                _interval(row[name], math.nan if name == _TO_TARGET[0] else row[f"{name}_ci95"])
+                for name in figures
+            ),
             *("" if pd.isna(row[label]) else str(row[label]) for label in labels),
-        )
-    console.print(table)
-    for trial, cause in result.failed.items():
-        console.print(f"Failed, and left out: {trial}: {cause}", soft_wrap=True)
+        ]
+        for row in summary.to_dict("records")
+    ]
+    caption = "Means with 95% confidence intervals. Energy and time are modelled."
+    if _TO_TARGET[0] in summary:
+        caption += " Costs to the target are over the share of seeds that reached it."
+    return Table("Over the seeds", [*names, *figures, *labels], rows, caption, text_columns=len(names) - 1)
+
+
+def report_sweep(folder: Path, page: Path | None = None) -> Path:
+    """Draws the figures of the sweep in this folder, and returns the path of its page."""
+    from fedlark.report.sweep import write_sweep_report  # matplotlib is slow to import.
+
+    table = summary_table(folder)
+    return write_sweep_report(folder, tuple(table.headers[: table.text_columns - 1]), table, page)
 
 
 def _interval(mean: float, half_width: float) -> str:
@@ -148,9 +169,29 @@ def _points(grid: Mapping[str, Sequence[Any]], seeds: int) -> list[dict[str, Any
 def _trial(preset: str | Path, **options: Any) -> pd.DataFrame | str:
     """The run's figures, or why it failed: one diverging value must not cost the others' results."""
     try:
+        from fedlark import api  # imports torch
+
         return api.run(preset, **options).table().reset_index()
     except FedlarkError as error:
         return str(error)
+
+
+def _submitted(
+    cloud: "Client", preset: str, *, seed: int, settings: Mapping[str, Any], out: Path
+) -> pd.DataFrame | str:
+    """Like `_trial`. The folder gets the run's result and rounds."""
+    run_id = cloud.submit(
+        preset, name=f"{out.parent.name}/{out.name}"[-200:], settings={**settings, "seed": seed}
+    ).id
+    try:
+        result = cloud.wait(run_id)
+    except UnavailableError:
+        raise
+    except FedlarkError as error:
+        return str(error)
+    out.mkdir(parents=True, exist_ok=True)
+    run_folder.write_result(out, result, cloud.rounds(run_id))
+    return load(out).table().reset_index()
 
 
 def _cell(value: Any) -> Any:

@@ -11,6 +11,11 @@ from fedlark_core.results import HeldOut, MethodResult, Result
 
 ENERGY_REFERENCE = "bs-uav-dyni"
 """The published proposal. Where it ran, other methods' energy is measured against it."""
+_DEVICES = {
+    "published": "the published devices: radiated and dynamic CPU energy in rounds alone.",
+    "embedded": "whole devices and every message.",
+    "mixed": "whole devices of mixed speed and every message.",
+}
 _MOST_REASONS = 12
 _MOST_NAMES = 6
 
@@ -34,7 +39,14 @@ def title(result: Result) -> str:
 
 def result_tables(result: Result) -> list[Table]:
     """The first two, of accuracy and of cost, start with a row for each method."""
-    made = _accuracy(result), _cost(result), _gains(result), _quarters(result)
+    made = (
+        _accuracy(result),
+        _cost(result),
+        _parts(result),
+        _to_target(result),
+        _gains(result),
+        _quarters(result),
+    )
     return [table for table in made if table.rows]
 
 
@@ -122,6 +134,7 @@ def _cost(result: Result) -> Table:
             "method": name,
             "rounds": f"{method.rounds:,}",
             "sent": quantity(method.uplink_bytes, "B"),
+            "received": quantity(method.downlink_bytes, "B") if method.downlink_bytes else NONE,
             "energy": quantity(method.energy_j, "J"),
             "saving": f"{reference.energy_j / method.energy_j:.3g}x"
             if reference and method.energy_j
@@ -132,12 +145,52 @@ def _cost(result: Result) -> Table:
         }
         for name, method in result.methods.items()
     ]
-    caption = "Totals over all nodes. Energy and time are modelled."
+    caption = (
+        "Totals over all nodes. Energy and time are modelled, for " + _DEVICES[result.config.devices.profile]
+    )
     if reference:
         caption += f" The saving is {ENERGY_REFERENCE}'s energy over the method's."
-    if len({round(method.deadline_s, 6) for method in result.methods.values()}) > 1:
+    if (
+        result.config.devices.profile == "published"
+        and len({round(method.deadline_s, 6) for method in result.methods.values()}) > 1
+    ):
         caption += " With deadline_s unset, heavier methods get more time; set it to compare energies."
     return _filled("Cost", rows, caption)
+
+
+def _parts(result: Result) -> Table:
+    rows = [
+        {
+            "method": name,
+            **{
+                part: quantity(spent_j, "J") if spent_j else NONE
+                for part, spent_j in method.energy_parts_j.items()
+            },
+            "resent": quantity(method.resent_bytes, "B") if method.resent_bytes else NONE,
+            "UAV": quantity(method.uav_energy_j, "J") if method.uav_energy_j else NONE,
+        }
+        for name, method in result.methods.items()
+        if method.energy_parts_j
+    ]
+    has_uav = any(method.uav_energy_j for method in result.methods.values())
+    return _filled("Energy by part", rows, "The UAV's hovering is no part of the nodes' energy." * has_uav)
+
+
+def _to_target(result: Result) -> Table:
+    config = result.config
+    rows = [
+        [name, f"{own.rounds:,}", seconds(own.time_s), quantity(own.energy_j, "J"), quantity(own.bytes, "B")]
+        if (own := method.to_target)
+        else [name, *[NONE] * 4]
+        for name, method in (result.methods.items() if config.target is not None else ())
+    ]
+    caption = "Up to the first round whose global model did; empty if none did. Bytes are both ways."
+    return Table(
+        f"To reach a test {config.target_metric} of {config.target}",
+        ["method", "rounds", "time", "energy", "bytes"],
+        rows,
+        caption,
+    )
 
 
 def absences(result: Result) -> list[Table]:

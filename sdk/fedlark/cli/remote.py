@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fedlark.cli.run import new_folder
+from fedlark.cli.sweeping import Seeds, Sweeps, print_sweep, run_sweep
 from fedlark_core.errors import FedlarkError
 
 if TYPE_CHECKING:
@@ -31,9 +33,17 @@ def submit(
     ] = None,
     name: Annotated[str, typer.Option(help="A label for the run.")] = "",
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Show progress, then the results.")] = False,
+    seeds: Seeds = None,
+    sweeps: Sweeps = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="For a sweep's results. Default: a new folder under runs/."),
+    ] = None,
     url: Url = None,
 ) -> None:
-    """Queue a run on the cloud, and print its id."""
+    """Queue a run on the cloud, and print its id. A sweep is waited for, and saved here."""
+    from rich.console import Console
+
     from fedlark.client import Client
     from fedlark.config_files import read_settings
     from fedlark_core.config.build import parse_assignments, stated_settings
@@ -41,7 +51,17 @@ def submit(
     preset_name, from_file = read_settings(preset)
     options = {key: value for key, value in {"data.source": data, "seed": seed}.items() if value is not None}
     settings = stated_settings(from_file, parse_assignments(assignments or ()), options)
+    if out and not (seeds or sweeps):
+        raise FedlarkError(
+            "--out is for a sweep: give --seeds or --sweep, or fetch a run with `fedlark report`"
+        )
     with Client(url) as client:
+        if seeds or sweeps:
+            console, folder = Console(markup=False, highlight=False), out or new_folder()
+            run_sweep(
+                preset_name, seeds, sweeps, console, seed=seed, settings=settings, out=folder, cloud=client
+            )
+            return
         run_id = client.submit(preset_name, name=name, settings=settings).id
         typer.echo(run_id)
         if follow:
@@ -68,7 +88,7 @@ def report(
         str | None,
         typer.Argument(
             metavar="[RUN_ID|DIR]",
-            help="A run on the cloud, or a run's folder. Default: the cloud's latest with results.",
+            help="A run on the cloud, or a run's or sweep's folder. Default: the cloud's latest results.",
         ),
     ] = None,
     out: Annotated[
@@ -76,7 +96,7 @@ def report(
     ] = None,
     url: Url = None,
 ) -> None:
-    """Print a run's results, and save its report as HTML."""
+    """Print a run's results, and save its report as HTML. A sweep's figures are also saved as PDF and CSV."""
     from rich.console import Console
 
     from fedlark import run_folder
@@ -87,6 +107,14 @@ def report(
     from fedlark_core.files import write_whole
     from fedlark_core.results import Result
 
+    console = Console(markup=False, highlight=False)
+    if run and Path(run, "summary.csv").exists():
+        from fedlark.sweeps import report_sweep
+
+        path = report_sweep(Path(run), _page_path(out, Path(run, run_folder.REPORT)))
+        print_sweep(Path(run), console)
+        console.print(f"Saved {path}, and its figures in {path.parent / 'figures'}", soft_wrap=True)
+        return
     result: Result
     if run and (Path(run).exists() or Path(run).name != run):
         result = stored = load(Path(run).parent if Path(run).name == run_folder.RESULT else run)
@@ -98,13 +126,16 @@ def report(
                 raise FedlarkError("no run on the cloud has results yet: see `fedlark status`")
             result, page = client.result(run_id), client.report(run_id)
         default = Path(Path(f"report-{run_id}.html").name)
+    write_whole(path := _page_path(out, default), [page.encode()])
+    print_result(result, console)
+    console.print(f"Saved {path}", soft_wrap=True)
+
+
+def _page_path(out: Path | None, default: Path) -> Path:
     path = out / default.name if out and out.is_dir() else out or default
     if path.suffix.lower() not in (".html", ".htm"):
         raise FedlarkError(f"--out must name an .html file or an existing folder, not {path}")
-    write_whole(path, [page.encode()])
-    console = Console(markup=False, highlight=False)
-    print_result(result, console)
-    console.print(f"Saved {path}", soft_wrap=True)
+    return path
 
 
 def cancel(run: Annotated[str, typer.Argument(metavar="RUN_ID")], url: Url = None) -> None:

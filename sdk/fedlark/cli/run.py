@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from fedlark.cli.sweeping import Seeds, Sweeps, run_sweep
 from fedlark_core.config.privacy import Level
 from fedlark_core.errors import FedlarkError
 
@@ -34,10 +35,8 @@ def run(
     resume: Annotated[
         bool, typer.Option("--resume", help="Carry on the run in --out, or the latest.")
     ] = False,
-    seeds: Annotated[int | None, typer.Option(min=1, max=1000, help="Repeat over this many seeds.")] = None,
-    sweeps: Annotated[
-        list[str] | None, typer.Option("--sweep", metavar="KEY=[A,B]", help="Try each value. Repeatable.")
-    ] = None,
+    seeds: Seeds = None,
+    sweeps: Sweeps = None,
     csi: Annotated[
         str | None,
         typer.Option(metavar="PATH|MODULE:FUNCTION", help="Channel traces, SUMO XML or a live radio."),
@@ -48,7 +47,7 @@ def run(
     share: Annotated[Level, typer.Option(help="Try the run under this sharing level.")] = "raw",
     plugins: Annotated[
         list[str] | None,
-        typer.Option("--plugin", metavar="MODULE|FILE.py", help="Registers models or methods."),
+        typer.Option("--plugin", metavar="MODULE|FILE.py", help="Registers models, methods or schedulers."),
     ] = None,
     device: Annotated[str, typer.Option(help="cpu, or cuda.")] = "cpu",
     engine: Annotated[Literal["process", "ray"], typer.Option(help="Where the agents run.")] = "process",
@@ -60,7 +59,7 @@ def run(
     from fedlark_edge.csi.hooks import channel_option, load_function
 
     settings = parse_assignments(assignments or ())
-    folder = out or (_latest_folder() if resume else _new_folder())
+    folder = out or (_latest_folder() if resume else new_folder())
     shared: dict[str, Any] = {
         "data": data,
         "seed": seed,
@@ -78,13 +77,7 @@ def run(
     console = Console(markup=False, highlight=False)
     try:
         if seeds or sweeps:
-            from fedlark.sweeps import SUMMARY, print_summary, sweep
-
-            swept = sweep(preset, grid=parse_assignments(sweeps or ()), seeds=seeds or 1, **shared)
-            print_summary(swept, console)
-            console.print(f"Saved {folder / SUMMARY}", soft_wrap=True)
-            if swept.failed:
-                raise typer.Exit(1)
+            run_sweep(preset, seeds, sweeps, console, **shared)
         else:
             from fedlark import api
             from fedlark.report.terminal import print_result
@@ -96,7 +89,7 @@ def run(
         raise typer.Exit(130) from None
 
 
-def _new_folder() -> Path:
+def new_folder() -> Path:
     stamp = f"{datetime.now():%Y%m%d-%H%M%S}"
     earlier = len(list(RUNS_FOLDER.glob(f"{stamp}*")))
     return RUNS_FOLDER / (f"{stamp}-{earlier + 1}" if earlier else stamp)

@@ -9,14 +9,15 @@ from fedlark.report.blocks import Picture
 from fedlark.report.drawing import canvas, colours, legend, picture
 from fedlark_core.results import Result, RoundRecord
 
-_ENERGY = "Energy so far, J (modelled)"
+_ENERGY = "Energy, J (modelled)"
+_METRICS = {"Loss": ("loss", 1), "Accuracy, %": ("accuracy", 100), "Test accuracy, %": ("test_accuracy", 100)}
 _MOST_MARKERS = 25
 
 
 def round_curves(result: Result, rounds: Iterable[RoundRecord]) -> Iterator[Picture]:
     """Nothing if no method has more than one round. It keeps no records, which can be large."""
     panels: dict[str, dict[str, list[tuple[int, float]]]] = {
-        title: defaultdict(list) for title in ("Loss", "Accuracy, %", _ENERGY)
+        title: defaultdict(list) for title in (*_METRICS, _ENERGY)
     }
     spent_j: dict[str, float] = defaultdict(float)
     for record in rounds:
@@ -24,7 +25,7 @@ def round_curves(result: Result, rounds: Iterable[RoundRecord]) -> Iterator[Pict
             continue
         spent_j[record.method] += record.energy_j
         panels[_ENERGY][record.method].append((record.round, spent_j[record.method]))
-        for title, key, scale in (("Loss", "loss", 1), ("Accuracy, %", "accuracy", 100)):
+        for title, (key, scale) in _METRICS.items():
             if key in record.metrics:
                 panels[title][record.method].append((record.round, scale * record.metrics[key]))
     if not any(len(points) > 1 for points in panels[_ENERGY].values()):

@@ -34,6 +34,7 @@ _STYLE: dict[Any, Any] = {
     "xtick.color": MUTED,
     "ytick.color": MUTED,
     "legend.frameon": False,
+    "pdf.fonttype": 42,  # Publishers refuse matplotlib's default, Type 3.
     "svg.hashsalt": "fedlark",
 }
 _STYLE_LOCK = threading.Lock()

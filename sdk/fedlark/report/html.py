@@ -11,7 +11,7 @@ from fedlark_core.results import Result, RoundRecord
 
 MOST_LISTED_NODES = 1000
 _FULL_TINT_POINTS = 15
-_PAGES = Environment(
+PAGES = Environment(
     loader=PackageLoader("fedlark.report", "."),
     autoescape=True,
     undefined=StrictUndefined,
@@ -33,7 +33,7 @@ def render_html(result: Result, rounds: Iterable[RoundRecord]) -> str:
     from fedlark.report.figures import figures  # matplotlib is slow to import.
 
     nodes = comparison.scored_nodes(result)
-    return _PAGES.get_template("report.html.jinja").render(
+    return PAGES.get_template("report.html.jinja").render(
         result=result,
         title=tables.title(result),
         headline=tables.headline(result),

@@ -18,11 +18,12 @@ from fedlark_core.results import Result, RoundPlan, RoundRecord
 
 _PLAN_PANELS: dict[str, tuple[Callable[[RoundPlan], float], str]] = {
     "Local accuracy, eta": (lambda plan: plan.eta, "linear"),
-    "Passes over the rows a round": (lambda plan: plan.steps, "linear"),
+    "Local steps a round": (lambda plan: plan.steps, "linear"),
     "Mean CPU speed f, MHz": (lambda plan: fmean(plan.f.values()) / 1e6, "linear"),
     "Mean transmit power p, mW": (lambda plan: fmean(plan.p.values()) * 1e3, "log"),
     "Vehicles relayed": (lambda plan: sum(plan.x.values()), "linear"),
 }
+_PARTS = {"compute": "#334155", "uplink": "#7c8ca3", "downlink": "#cbd5e1", "all": MUTED}
 _UNSERVED = 2
 _ROUTES = {0: ("direct", PALETTE[0]), 1: ("relayed", PALETTE[1]), _UNSERVED: ("unserved", MUTED)}
 _MOST_NAMED_VEHICLES = 12
@@ -46,16 +47,26 @@ def road_figures(result: Result, rounds: Iterable[RoundRecord]) -> Iterator[Pict
 
 
 def costs(result: Result) -> Picture:
-    figure, (energy, time) = canvas(2, height_in=0.9 + 0.32 * len(result.methods), sharey=True)
+    figure, (energy, time) = canvas(2, height_in=1.2 + 0.32 * len(result.methods), sharey=True)
     names, methods = list(result.methods), result.methods.values()
     colour = list(colours(names).values())
-    bars = energy.barh(names, [method.energy_j for method in methods], color=colour)
-    energy.bar_label(bars, [quantity(method.energy_j, "J") for method in methods], padding=3)
+    spent_j = np.zeros(len(names))
+    for part, shade in _PARTS.items():
+        parts_j = [(method.energy_parts_j or {"all": method.energy_j}).get(part, 0) for method in methods]
+        if any(parts_j):
+            energy.barh(names, parts_j, left=spent_j, color=shade, label=part)
+            spent_j += parts_j
+    for row, total_j in enumerate(spent_j):
+        energy.annotate(
+            quantity(total_j, "J"), (total_j, row), (3, 0), textcoords="offset points", va="center"
+        )
     bars = time.barh(names, [method.time_s for method in methods], color=colour)
-    time.bar_label(bars, [seconds(method.time_s) for method in methods], padding=-42, color="white")
+    time.bar_label(bars, [seconds(method.time_s) for method in methods], padding=3)
     time.axvline(max(method.deadline_s for method in methods), color=MUTED, linestyle="--")
-    energy.set(title="Energy, J", xmargin=0.18)
-    time.set(title="Time, s")
+    energy.set(title="Energy, J", xlim=(0, 1.2 * spent_j.max() or 1))
+    time.set(title="Time, s", xmargin=0.15)
+    if spent_j.any():
+        legend(figure)
     energy.invert_yaxis()
     for axes in (energy, time):
         axes.grid(False, axis="y")
@@ -81,9 +92,7 @@ def _plans(result: Result, by_method: dict[str, list[RoundRecord]]) -> Picture:
     lengths.set(title="Length of a round, s")
     figure.supxlabel("modelled time, s", color=MUTED, fontsize="medium")
     legend(figure)
-    caption = (
-        "What the optimizer chose for each round. lean does not plan by eta: its eta follows from its passes."
-    )
+    caption = "What the optimizer chose for each round. If a method sets its steps, eta follows from them."
     return picture(figure, "The plans over time", caption)
 
 

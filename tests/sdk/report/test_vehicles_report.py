@@ -23,7 +23,8 @@ def test_the_report_has_every_figure_and_pictures_only_held_out_images(tmp_path)
         *("Round by round", "Energy and time by method", "The plans over time", "Who is relayed"),
         *("The road", "Sample digits", "t-SNE view"),
     ]
-    accuracy, cost = result_tables(result)
+    accuracy, cost, parts = result_tables(result)
+    assert parts.headers[:3] == ["method", "compute", "uplink"]
     assert title(result) == "Image classification"
     assert [row[0] for row in accuracy.rows] == ["bs-uav-dyni", "lean", "majority class"]
     assert {"held-out %", "training loss"} <= set(accuracy.headers) and "saving" in cost.headers
