@@ -305,7 +305,7 @@ def test_lean_runs_on_frames():
     methods = fedlark.run(
         methods=["bs-uav-dyni", "lean"], settings={"data.nodes": 4, "data.rows": 600}
     ).methods
-    assert methods["lean"].train_loss < 1.05 * methods["bs-uav-dyni"].train_loss
+    assert methods["lean"].log_loss < 1.05 * methods["bs-uav-dyni"].log_loss
     assert methods["lean"].edge_accuracy > 0.7 and methods["lean"].test_accuracy is None
 
 

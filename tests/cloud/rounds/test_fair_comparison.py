@@ -48,7 +48,9 @@ def test_personal_is_not_misled_by_a_round_of_a_few_easy_nodes(tmp_path):
             tensors = {**load_tensors(reply.payload), "monitor": np.array([loss, 0.5], np.float32)}
             return replace(reply, payload=save_tensors(tensors))
 
-        rig = Rig(tmp_path / name, {"methods": ["personal"], "rounds": 8}, meddle)
+        rig = Rig(
+            tmp_path / name, {"methods": ["personal"], "rounds": 8, "personal.downlink_bits": None}, meddle
+        )
         rig.run()
         return rig.weights("personal"), load_tensors(rig.training(4)[0][0].payload)["model"]
 
