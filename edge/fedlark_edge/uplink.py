@@ -70,6 +70,8 @@ class Uplink:
     """Called for each attempt, since a file may appear or change while the agent waits."""
     name: str
     on_change: Callable[[bool], None] = lambda is_connected: None
+    on_serving: Callable[[Stream, pb.Serving], None] = lambda stream, request: None
+    """Gets requests about served models, which must not wait behind training."""
     _inbox: SimpleQueue[tuple[Stream, pb.CloudMessage] | Exception | None] = field(
         default_factory=SimpleQueue
     )
@@ -141,6 +143,8 @@ class Uplink:
                         "the cloud runs fedlark %r and this agent %s", message.welcome.version, VERSION
                     )
                 self.on_change(True)
+            elif message.HasField("serving"):
+                self.on_serving(stream, message.serving)
             elif message.HasField("cancel"):
                 stream.cancelled_ids.add(message.cancel.order_id)
             else:

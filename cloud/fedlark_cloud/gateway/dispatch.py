@@ -65,6 +65,9 @@ class Dispatcher:
         self._fleet_changed()
 
     def receive(self, link: Link, message: pb.AgentMessage) -> None:
+        if message.HasField("serving"):
+            link.take_answer(message.serving)
+            return
         count = 1 if message.HasField("offer") else len(message.replies.replies)
         if not 0 < count <= link.owed:
             raise FedlarkError("the agent sent what was not asked for")

@@ -5,6 +5,7 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Future
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -13,11 +14,12 @@ import grpc
 from fedlark_cloud.gateway.devices import Devices
 from fedlark_cloud.gateway.dispatch import Dispatcher, OrderInFlight
 from fedlark_cloud.gateway.leases import first_fence
-from fedlark_cloud.gateway.link import AgentView
+from fedlark_cloud.gateway.link import AgentView, Link
 from fedlark_cloud.gateway.service import MAX_AGENTS, FleetService
 from fedlark_cloud.rounds.fleet import Roster
 from fedlark_cloud.storage.store import Store
 from fedlark_core.errors import FedlarkError
+from fedlark_core.v1 import fleet_pb2 as pb
 from fedlark_core.v1.fleet_pb2_grpc import add_FleetServicer_to_server
 from fedlark_core.wire import orders
 from fedlark_core.wire.channels import SERVER_OPTIONS, listen
@@ -62,6 +64,15 @@ class GrpcFleet:
             AgentView(link.name, bool(link.device), link.held, link.version)
             for link in list(self._dispatcher.links)
         ]
+
+    def links(self) -> list[Link]:
+        return list(self._dispatcher.links)
+
+    def request(self, link: Link, request_json: str, model: bytes = b"") -> Future[str]:
+        """Asks one agent about the models that it serves. If it leaves first, no answer comes."""
+        message, answer = pb.Serving(id=next(self._order_ids), json=request_json, model=model), Future[str]()
+        self._loop.call_soon_threadsafe(link.request, message, answer)
+        return answer
 
     def open(self, reading: Reading, dataset: str | None) -> Roster:
         named = dataset or reading.data.source

@@ -1,14 +1,17 @@
 """One connected agent."""
 
 import asyncio
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from grpc import StatusCode
 
 from fedlark_cloud.gateway.devices import Device
+from fedlark_core.errors import FedlarkError
 from fedlark_core.v1 import fleet_pb2 as pb
 
 MAX_UNREAD_MESSAGES = 64
+MAX_OPEN_REQUESTS = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +37,20 @@ class Link:
     """Offers and replies that were asked of it and have not come. It may send nothing else."""
     outbox: asyncio.Queue[tuple[bytes, ...]] = field(default_factory=asyncio.Queue)
     ending: asyncio.Future[tuple[StatusCode, str]] = field(default_factory=asyncio.Future)
+    requests: dict[int, Future[str]] = field(default_factory=dict)
+    """Those about served models that it has yet to answer."""
+
+    def request(self, message: pb.Serving, answer: Future[str]) -> None:
+        if len(self.requests) >= MAX_OPEN_REQUESTS or self.ending.done():
+            answer.set_exception(FedlarkError(f"agent {self.name!r} does not answer"))
+        else:
+            self.requests[message.id] = answer
+            self.send(pb.CloudMessage(serving=message))
+
+    def take_answer(self, message: pb.Serving) -> None:
+        if message.id not in self.requests:
+            raise FedlarkError("the agent sent what was not asked for")
+        self.requests.pop(message.id).set_result(message.json)
 
     def send(self, message: pb.CloudMessage) -> None:
         self.send_parts(message.SerializeToString())

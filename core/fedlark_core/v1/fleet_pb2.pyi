@@ -6,6 +6,7 @@ The contract between the cloud and its agents. An agent dials out and keeps one 
   agent: Hello      cloud: Welcome
   cloud: Open       agent: Offer        when a run starts, or the agent joins during one
   cloud: Order      agent: Replies...   one reply for each node, in any grouping
+  cloud: Serving    agent: Serving      at any time, about the models that the nodes serve
 
 Several orders may be under way at once, but a node is in only one of them.
 
@@ -59,24 +60,28 @@ class AgentMessage(_message.Message):
     HELLO_FIELD_NUMBER: _builtins.int
     OFFER_FIELD_NUMBER: _builtins.int
     REPLIES_FIELD_NUMBER: _builtins.int
+    SERVING_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hello(self) -> Global___Hello: ...
     @_builtins.property
     def offer(self) -> Global___Offer: ...
     @_builtins.property
     def replies(self) -> Global___Replies: ...
+    @_builtins.property
+    def serving(self) -> Global___Serving: ...
     def __init__(
         self,
         *,
         hello: Global___Hello | None = ...,
         offer: Global___Offer | None = ...,
         replies: Global___Replies | None = ...,
+        serving: Global___Serving | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "kind", b"kind", "offer", b"offer", "replies", b"replies"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "kind", b"kind", "offer", b"offer", "replies", b"replies", "serving", b"serving"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "kind", b"kind", "offer", b"offer", "replies", b"replies"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "kind", b"kind", "offer", b"offer", "replies", b"replies", "serving", b"serving"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hello", "offer", "replies"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hello", "offer", "replies", "serving"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -91,6 +96,7 @@ class CloudMessage(_message.Message):
     ORDER_FIELD_NUMBER: _builtins.int
     RETAIN_FIELD_NUMBER: _builtins.int
     CANCEL_FIELD_NUMBER: _builtins.int
+    SERVING_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def welcome(self) -> Global___Welcome: ...
     @_builtins.property
@@ -101,6 +107,8 @@ class CloudMessage(_message.Message):
     def retain(self) -> Global___Retain: ...
     @_builtins.property
     def cancel(self) -> Global___Cancel: ...
+    @_builtins.property
+    def serving(self) -> Global___Serving: ...
     def __init__(
         self,
         *,
@@ -109,12 +117,13 @@ class CloudMessage(_message.Message):
         order: Global___Order | None = ...,
         retain: Global___Retain | None = ...,
         cancel: Global___Cancel | None = ...,
+        serving: Global___Serving | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cancel", b"cancel", "kind", b"kind", "open", b"open", "order", b"order", "retain", b"retain", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cancel", b"cancel", "kind", b"kind", "open", b"open", "order", b"order", "retain", b"retain", "serving", b"serving", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel", b"cancel", "kind", b"kind", "open", b"open", "order", b"order", "retain", b"retain", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel", b"cancel", "kind", b"kind", "open", b"open", "order", b"order", "retain", b"retain", "serving", b"serving", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["welcome", "open", "order", "retain", "cancel"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["welcome", "open", "order", "retain", "cancel", "serving"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -452,6 +461,34 @@ class Retain(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Retain: _TypeAlias = Retain  # noqa: Y015
+
+@_typing.final
+class Serving(_message.Message):
+    """A request about served models, or the answer to the one with this id."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    JSON_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    id: _builtins.int
+    json: _builtins.str
+    model: _builtins.bytes
+    """The fleet's model, for an agent that asked for it."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.int = ...,
+        json: _builtins.str = ...,
+        model: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "json", b"json", "model", b"model"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Serving: _TypeAlias = Serving  # noqa: Y015
 
 @_typing.final
 class Cancel(_message.Message):

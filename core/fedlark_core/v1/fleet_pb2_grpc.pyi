@@ -6,6 +6,7 @@ The contract between the cloud and its agents. An agent dials out and keeps one 
   agent: Hello      cloud: Welcome
   cloud: Open       agent: Offer        when a run starts, or the agent joins during one
   cloud: Order      agent: Replies...   one reply for each node, in any grouping
+  cloud: Serving    agent: Serving      at any time, about the models that the nodes serve
 
 Several orders may be under way at once, but a node is in only one of them.
 
