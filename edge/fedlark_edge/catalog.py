@@ -7,8 +7,9 @@ from typing import Any
 
 from fedlark_core.config.data import READING_KEYS, DataConfig
 from fedlark_core.errors import FedlarkError, RefusedError
-from fedlark_core.wire.messages import OTHER_READING, Reading
+from fedlark_core.wire.messages import DEFAULT_DATASET, OTHER_READING, Reading
 from fedlark_edge.data.datasets import BUILT_IN, Dataset, Source, open_dataset
+from fedlark_edge.data.link_logs import simulated_logs
 from fedlark_edge.data.tables import Table
 
 
@@ -26,6 +27,8 @@ class Catalog:
         if name not in self.own and name not in BUILT_IN:
             known = ", ".join([*BUILT_IN, *self.own])
             raise FedlarkError(f"no dataset is named {name!r}: this agent has {known}")
+        if name == DEFAULT_DATASET and name not in self.own and asked.link:
+            return _all_applied(simulated_logs(asked.link, asked.data, asked.seed), asked.data)
         if name not in self.own or self._fixed is None:
             return _all_applied(open_dataset(self.own.get(name, name), asked.data, asked.seed), asked.data)
         _refuse_other_reading(asked.data, self._fixed.data)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fedlark.api import run as run
     from fedlark.client import Client as Client
+    from fedlark.link_controller import LinkController as LinkController
     from fedlark.planning import plan as plan
     from fedlark.predictor import Predictor as Predictor
     from fedlark.results import RunResult as RunResult
@@ -25,6 +26,7 @@ _HOMES = {
     "Client": "fedlark.client",
     "Csi": "fedlark_core.radio.csi",
     "FedlarkError": "fedlark_core.errors",
+    "LinkController": "fedlark.link_controller",
     "Predictor": "fedlark.predictor",
     "RunResult": "fedlark.results",
     "Setting": "fedlark_core.radio.csi",

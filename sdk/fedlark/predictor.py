@@ -56,6 +56,25 @@ def _from_run(folder: Path, node: str | None, method: str | None) -> tuple[Train
         return TrainedModel.from_bytes(runs.model(result.run_id, method) or b""), f"the global {method} model"
 
 
+def find_model(
+    source: str | Path, node: str | None = None, method: str | None = None, dataset: str | None = None
+) -> tuple[TrainedModel, str]:
+    """And which model it is, in words."""
+    path = Path(source).expanduser()
+    if not path.is_dir():
+        if path.exists() and (node or method or dataset):
+            raise FedlarkError(f"{path} is one model: it has no node or method to choose")
+        model, origin = _from_file(path), f"the model in {path}"
+    elif (path / run_folder.RESULT).exists() or (path / run_folder.STORE).exists():
+        model, origin = _from_run(path, node, method)
+    elif kept.state_files(path, None, None):
+        found = kept.kept_model(kept.state_files(path, node, dataset), method)
+        model, origin = found.model, f"the node's {found.method} model from run {found.run}"
+    else:
+        raise FedlarkError(f"{path} is neither a run's folder nor an edge's state folder")
+    return model, origin
+
+
 class Predictor(predictor.Predictor):
     __doc__ = predictor.Predictor.__doc__
 
@@ -76,18 +95,7 @@ class Predictor(predictor.Predictor):
         `personal`, then `fedavg`, then the only one. A state folder gives the newest run's model, by
         the same preference; `dataset` matters only if several there have a node of that name.
         """
-        path = Path(source).expanduser()
-        if not path.is_dir():
-            if path.exists() and (node or method or dataset):
-                raise FedlarkError(f"{path} is one model: it has no node or method to choose")
-            model, origin = _from_file(path), f"the model in {path}"
-        elif (path / run_folder.RESULT).exists() or (path / run_folder.STORE).exists():
-            model, origin = _from_run(path, node, method)
-        elif kept.state_files(path, None, None):
-            found = kept.kept_model(kept.state_files(path, node, dataset), method)
-            model, origin = found.model, f"the node's {found.method} model from run {found.run}"
-        else:
-            raise FedlarkError(f"{path} is neither a run's folder nor an edge's state folder")
+        model, origin = find_model(source, node, method, dataset)
         loaded = cls(model)
         loaded.origin = origin
         return loaded

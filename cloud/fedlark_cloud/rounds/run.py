@@ -14,6 +14,7 @@ from fedlark_cloud.rounds.patience import Patience
 from fedlark_cloud.storage.run_store import RunRecord, RunStore, bucket
 from fedlark_cloud.storage.store import Writes
 from fedlark_core.arrays import Ints
+from fedlark_core.config.link import LINK_METHOD
 from fedlark_core.config.run import RunConfig
 from fedlark_core.errors import UnavailableError
 from fedlark_core.radio.devices import Devices
@@ -115,7 +116,9 @@ class Run:
 
     @cached_property
     def reading(self) -> Reading:
-        return Reading(data=self.record.config.data, seed=self.record.config.seed)
+        config = self.record.config
+        link = (config.model_extra or {}).get(LINK_METHOD, {}) if LINK_METHOD in config.methods else None
+        return Reading(data=config.data, seed=config.seed, link=link)
 
     @cached_property
     def reading_json(self) -> str:

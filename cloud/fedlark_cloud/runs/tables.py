@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from fedlark_cloud.runs import comparison
+from fedlark_cloud.runs.link_tables import link_tables
 from fedlark_cloud.runs.wording import NONE, counted, number, percent, quantity, seconds
+from fedlark_core.config.link import LINK_METHOD
 from fedlark_core.results import HeldOut, MethodResult, Result
 
 ENERGY_REFERENCE = "bs-uav-dyni"
@@ -33,13 +35,16 @@ class Table:
 def title(result: Result) -> str:
     if result.data.kind == "images":
         return "Image classification"
+    if list(result.methods) == [LINK_METHOD]:
+        return "Link adaptation"
     has_errors = any(node.error_rate is not None for node in result.nodes.values())
     return "Frame-error prediction" if has_errors else "Classification"
 
 
 def result_tables(result: Result) -> list[Table]:
-    """The first two, of accuracy and of cost, start with a row for each method."""
+    """Those of accuracy and of cost start with a row for each method."""
     made = (
+        *(_filled(*parts) for parts in link_tables(result)),
         _accuracy(result),
         _cost(result),
         _parts(result),

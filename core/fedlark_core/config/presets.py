@@ -25,6 +25,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         },
         "privacy": {"clip": 1.2, "noise_multiplier": 1.0, "learning_rate": 0.001, "synthesis": "plain"},
     },
+    "link": {"methods": ["link"]},
     "vehicles": {
         "scaling": "standard",
         "methods": ["bs-fixedi", "bs-dyni", "bs-uav-fixedi", "bs-uav-dyni", "lean"],

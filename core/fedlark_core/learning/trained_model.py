@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import JsonValue
 
 from fedlark_core.arrays import Float32s
 from fedlark_core.config.model import ModelSpec, Recipe
@@ -29,6 +30,8 @@ class Blueprint(Section):
 
     spec: ModelSpec
     encoding: Encoding
+    controller: dict[str, JsonValue] | None = None
+    """For a link model: how its controller derives the inputs and reads the outputs. It is no predictor."""
 
     @property
     def architecture(self) -> "Architecture":

@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import JsonValue
 
 from fedlark_core.config.data import DataConfig
+from fedlark_core.config.link import LinkSettings
 from fedlark_core.config.section import Section
 from fedlark_core.radio.csi import Setting
 
@@ -30,6 +31,8 @@ class Reading(Section):
 
     data: DataConfig = DataConfig()
     seed: int = 0
+    link: LinkSettings | None = None
+    """In a run of link adaptation, the simulator makes the logs of such links."""
 
     @property
     def text(self) -> str:

@@ -225,7 +225,7 @@ def _one_table(frame: Frame, name: str, config: DataConfig, seed: int) -> Datase
     return replace(dataset, dropped=dataset.dropped + frame.dropped)
 
 
-def _table_a_node(frames: Callable[[str], Frame], nodes: list[str], config: DataConfig, seed: int) -> Dataset:
+def table_a_node(frames: Callable[[str], Frame], nodes: list[str], config: DataConfig, seed: int) -> Dataset:
     if config.partition is not None:
         pool = cells.joined([frames(node) for node in sorted(nodes)], "the pooled tables")
         return _one_table(pool, "pool", config, seed)
@@ -245,7 +245,7 @@ def _table_a_node(frames: Callable[[str], Frame], nodes: list[str], config: Data
 
 
 def _logs(logs: raw_logs.Logs, config: DataConfig, seed: int) -> Dataset:
-    dataset = _table_a_node(logs.frames.__getitem__, list(logs.frames), config, seed)
+    dataset = table_a_node(logs.frames.__getitem__, list(logs.frames), config, seed)
     return replace(dataset, notes=logs.notes, reach=logs.reach)
 
 
@@ -269,7 +269,7 @@ def _users_tables(
             is_raw = is_raw or raw_logs.is_raw(heads(node), config)
     if is_raw:
         return _logs(raw_logs.read_raw(frames, nodes, config), config, seed)
-    return _table_a_node(frames, nodes, config, seed)
+    return table_a_node(frames, nodes, config, seed)
 
 
 def _images(path: Path | None, config: DataConfig, seed: int) -> Dataset:
@@ -282,7 +282,7 @@ def _images(path: Path | None, config: DataConfig, seed: int) -> Dataset:
 def _sc2(path: Path, config: DataConfig, seed: int) -> Dataset:
     file = sc2.Sc2File(path)
     config = config.model_copy(update={"features": config.features or sc2.STUDY_COLUMNS})
-    return replace(_table_a_node(file.frame, file.nodes, config, seed), credit=sc2.CREDIT)
+    return replace(table_a_node(file.frame, file.nodes, config, seed), credit=sc2.CREDIT)
 
 
 def _built_in(name: str, config: DataConfig, seed: int) -> Dataset:
@@ -291,7 +291,7 @@ def _built_in(name: str, config: DataConfig, seed: int) -> Dataset:
         def link(node: str) -> Frame:
             return Frame(link_columns(node, config, seed), units={"t": "ms"})
 
-        dataset = _table_a_node(link, partition.node_names("link", config.nodes), config, seed)
+        dataset = table_a_node(link, partition.node_names("link", config.nodes), config, seed)
         return replace(dataset, simulated=True)
     if name == "colosseum":
         from fedlark_edge.data import colosseum  # pooch is slow to import.

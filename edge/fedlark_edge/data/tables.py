@@ -29,7 +29,7 @@ _EMPTY = "is empty"
 _category_name = lru_cache(4096)(category_name)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TableRows(Rows):
     """Rows that say what the reader made of their table's other columns."""
 

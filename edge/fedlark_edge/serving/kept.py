@@ -6,6 +6,7 @@ from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
+from fedlark_core.config.link import LINK_METHOD
 from fedlark_core.errors import FedlarkError
 from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_edge.serving.predictor import Predictor
@@ -74,6 +75,9 @@ def _newest(runs: dict[str, list[str]], wanted: str | None) -> tuple[str, str]:
     if wanted:
         choose_method(dict.fromkeys(chain(*runs.values())), wanted, "the node's")
         return [run for run, methods in runs.items() if wanted in methods][-1], wanted
+    # A link model chooses an MCS, and is no answer to a question for a predictor.
+    others = {run: [name for name in methods if name != LINK_METHOD] for run, methods in runs.items()}
+    runs = {run: methods for run, methods in others.items() if methods} or runs
     run = ([run for run, methods in runs.items() if methods != [_BASELINE]] or list(runs))[-1]
     ranked = [*PREFERRED_METHODS, *(method for method in runs[run] if method != _BASELINE), _BASELINE]
     return run, next(method for method in ranked if method in runs[run])

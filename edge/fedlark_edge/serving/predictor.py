@@ -40,6 +40,8 @@ class Predictor:
     """
 
     def __init__(self, model: TrainedModel) -> None:
+        if model.blueprint.controller:
+            raise FedlarkError("this model chooses an MCS: use fedlark.LinkController, or /link/choose")
         if not np.isfinite(model.weights).all():
             raise FedlarkError("the model's weights are not all finite")
         self.model = model

@@ -17,11 +17,13 @@ from pydantic import ValidationError
 from fedlark_core.config.build import explain
 from fedlark_core.config.section import Section
 from fedlark_core.errors import FedlarkError
+from fedlark_edge.serving import links
 from fedlark_edge.serving.kept import current_predictor
 
 MAX_REQUEST_BYTES = 1_000_000
 _LOOPBACK = "127.0.0.1"
 _IDLE_S = 300
+_ROUTES = ("/predict", *links.ROUTES)
 
 
 _Row = dict[str, float | str | None]
@@ -54,6 +56,7 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = _IDLE_S
     wbufsize = -1  # One write an answer; two would wait for a delayed TCP acknowledgement.
     state_dir: Path
+    controllers: links.Links
 
     def do_POST(self) -> None:
         length = self.headers.get("Content-Length", "")
@@ -70,9 +73,11 @@ class _Handler(BaseHTTPRequestHandler):
             "Origin" in self.headers
         ):  # Browsers add it to every POST, and a web page must not reach the model.
             return self._refuse(HTTPStatus.FORBIDDEN, "web pages may not ask for predictions")
-        if self.path != "/predict":
-            return self._refuse(HTTPStatus.NOT_FOUND, "the route is /predict")
+        if self.path not in _ROUTES:
+            return self._refuse(HTTPStatus.NOT_FOUND, f"the routes are {', '.join(_ROUTES)}")
         try:
+            if self.path in links.ROUTES:
+                return self._send(HTTPStatus.OK, self.controllers.answer(self.path, body))
             return self._send(HTTPStatus.OK, _answer(self.state_dir, body))
         except ValidationError as error:
             return self._refuse(HTTPStatus.BAD_REQUEST, explain(error))
@@ -142,12 +147,15 @@ def serving(address: str, state_dir: Path) -> Iterator[str]:
 
     Gives the address as bound.
     """
-    with _listening(address, type("Handler", (_Handler,), {"state_dir": state_dir})) as server:
+    controllers = links.Links(state_dir)
+    handler = type("Handler", (_Handler,), {"state_dir": state_dir, "controllers": controllers})
+    with _listening(address, handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.1,), name="predictions", daemon=True).start()
         try:
             bound = server.server_address
             yield f"http://{_LOOPBACK}:{bound[1]}" if isinstance(bound, tuple) else address
         finally:
             server.shutdown()
+            controllers.close()
             if not address.isdecimal():
                 Path(address).unlink(missing_ok=True)

@@ -28,6 +28,7 @@ from fedlark_core.tasks import Task, task
 from fedlark_core.tasks.basic import Fits, MeasureFit, Update
 from fedlark_core.wire.codecs import Codec
 from fedlark_core.wire.records import Record, State, size_bytes
+from fedlark_edge.link import toolkit as links
 from fedlark_edge.node import Examples, Node
 from fedlark_edge.releases import PrivateUpdate, Releases
 from fedlark_methods.api.server import ControlVariates, ServerAdam
@@ -44,4 +45,5 @@ __all__ = [  # noqa: RUF022  (by topic)
     "Releases", "PrivateUpdate", "check_budgets", "seed_for", "generator_for", "FedlarkError", "SkipError",
     "PrivacyConfig", "Level", "TrainedModel", "Score", "NodeSummary",
     "Bools", "Float32s", "Floats", "Ints",
+    "links",
 ]  # fmt: skip
