@@ -67,6 +67,8 @@ class Agent:
         self._opened: _Opened | None = None
         self.context = b""
         """The latest blueprints, which the cloud does not send again."""
+        self.cloud = ""
+        """Which cloud's orders these are."""
 
     def offer(self, reading: Reading, dataset: str | None, allowed: Collection[str] = ()) -> Offer:
         """The nodes that this agent can read, in the named dataset or else in its own or the default one."""
@@ -159,7 +161,8 @@ class Agent:
         options, setting = self.options, order.settings.get(node)
         if setting and options.on_setting:
             options.on_setting(node, setting)
-        store = NodeState(options.state_dir, order.dataset, node, order.fences.get(node, 0), options.cap)
+        fence = order.fences.get(node, 0)
+        store = NodeState(options.state_dir, order.dataset, node, fence, options.cap, self.cloud)
         steps = setting.steps if setting else 0
         return Node(node, steps, opened.seed, order, options, opened.dataset, store, opened.hold)
 

@@ -24,6 +24,7 @@ _GATHER_BYTES = 2**19
 def serve(agent: Agent, uplink: Uplink) -> None:
     """Works on the calling thread until the uplink is closed."""
     for stream, message in uplink.messages():
+        agent.cloud = stream.cloud
         if message.HasField("order"):
             agent.context = message.order.context or agent.context
             if stream.wants(message.order.id):

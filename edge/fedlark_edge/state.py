@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -17,11 +18,12 @@ from fedlark_edge.privacy.accountant import Cost, calibrate, changed_row_bound, 
 
 FORMAT = 2
 
+_FENCES = "CREATE TABLE fences (cloud TEXT PRIMARY KEY, fence INTEGER NOT NULL)"
+_FENCING = "INSERT INTO fences VALUES (?, ?) ON CONFLICT (cloud) DO UPDATE SET fence = excluded.fence"
 _TABLES = (
-    "CREATE TABLE holder (fence INTEGER NOT NULL)",
+    _FENCES,
     "CREATE TABLE blobs (key TEXT PRIMARY KEY, value BLOB NOT NULL)",
     "CREATE TABLE ledger (series TEXT PRIMARY KEY, rdp BLOB, failure REAL, step TEXT, payload BLOB)",
-    "INSERT INTO holder VALUES (0)",
     f"PRAGMA user_version = {FORMAT}",
 )
 
@@ -34,6 +36,20 @@ def folder_name(text: str) -> str:
     """A readable name that is safe on any file system, and distinct for distinct text."""
     digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
     return f"{re.sub(r'[^A-Za-z0-9_]', '_', text)[:48]}-{digest}"
+
+
+def check_writable(root: Path) -> None:
+    """Tries what every node will need of the state folder: a new folder, a file lock and a synced write."""
+    try:
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=root, prefix=".check-") as scratch:
+            NodeState(Path(scratch), "", "").put("", b"")
+    except (OSError, FedlarkError) as error:
+        cause = error.__cause__ or error
+        raise FedlarkError(
+            f"cannot write to the state folder {root} ({getattr(cause, 'strerror', cause)}): "
+            "let this user write there, or give another with --state"
+        ) from error
 
 
 @dataclass(frozen=True)
@@ -51,6 +67,8 @@ class NodeState:
     """The lease's number. Once a higher one has written, this holder's writes are refused."""
     cap: float | None = None
     """The most epsilon that all releases together may spend, at `CAP_DELTA`."""
+    cloud: str = ""
+    """The one that gave the lease. Each cloud numbers its own, so only its fences are compared."""
 
     @property
     def path(self) -> Path:
@@ -140,8 +158,8 @@ class NodeState:
                 for statement in _TABLES:
                     database.execute(statement)
             _upgrade(database)
-            fencing = "UPDATE holder SET fence = ? WHERE fence <= ?"
-            if is_fenced and not database.execute(fencing, (self.fence,) * 2).rowcount:
+            fencing = f"{_FENCING} WHERE fence <= excluded.fence"
+            if is_fenced and not database.execute(fencing, (self.cloud, self.fence)).rowcount:
                 raise FencedError(f"node {self.node!r} now belongs to another agent")
             yield database
             database.execute("COMMIT")
@@ -190,6 +208,8 @@ def _upgrade(database: sqlite3.Connection) -> None:
         for series, cost in _costs(database, "").items():
             row = cost.rdp.astype("<f8").tobytes(), cost.failure, series
             database.execute("UPDATE ledger SET rdp = ?, failure = ? WHERE series = ?", row)
+        database.execute("DROP TABLE holder")  # Its fence does not say which cloud it came from.
+        database.execute(_FENCES)
         database.execute(f"PRAGMA user_version = {FORMAT}")
 
 

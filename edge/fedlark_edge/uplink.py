@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,7 +16,7 @@ from grpc import StatusCode
 from fedlark_core.errors import FedlarkError, UnavailableError
 from fedlark_core.v1 import fleet_pb2 as pb
 from fedlark_core.v1.fleet_pb2_grpc import FleetStub
-from fedlark_core.wire.channels import open_channel
+from fedlark_core.wire.channels import AGENT_OPTIONS, open_channel, through
 from fedlark_core.wire.chunks import Joiner, split
 from fedlark_core.wire.credentials import Credential
 from fedlark_core.wire.home import Home
@@ -23,6 +24,8 @@ from fedlark_core.wire.orders import PROTOCOL, VERSION
 
 log = logging.getLogger(__name__)
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 1.0
+_RECEIPT_S = 1.0
+"""The cloud's probes wait behind a long download, so the agent tells it this often that data arrives."""
 _FINAL = (StatusCode.UNAUTHENTICATED, StatusCode.FAILED_PRECONDITION, StatusCode.ALREADY_EXISTS)
 
 
@@ -40,6 +43,8 @@ def credential_source(given: str | None) -> Callable[[], Credential]:
 class Stream:
     """One connection. Work that came on it is pointless once it has closed."""
 
+    cloud: str
+    """The fingerprint of the cloud's certificate."""
     allowed: frozenset[str] = frozenset()
     """The nodes that the credential names; empty if it allows all."""
     cancelled_ids: set[int] = field(default_factory=set)
@@ -70,6 +75,9 @@ class Uplink:
     """Called for each attempt, since a file may appear or change while the agent waits."""
     name: str
     on_change: Callable[[bool], None] = lambda is_connected: None
+    proxy: str | None = field(default=None, repr=False)
+    """Tried in turn with the direct way, since a site that has a proxy may also reach its cloud without."""
+    _uses_proxy: bool = False
     on_serving: Callable[[Stream, pb.Serving], None] = lambda stream, request: None
     """Gets requests about served models, which must not wait behind training."""
     _inbox: SimpleQueue[tuple[Stream, pb.CloudMessage] | Exception | None] = field(
@@ -78,7 +86,9 @@ class Uplink:
     _closed: threading.Event = field(default_factory=threading.Event)
     _hang_up: Callable[[], object] = lambda: None
     _pause_s: float = _FIRST_PAUSE_S
-    _trouble: str = ""
+    _troubles: set[str] = field(default_factory=set)
+    """Those logged since the agent was last connected."""
+    _was_welcomed: bool = False
 
     def messages(self) -> Iterator[tuple[Stream, pb.CloudMessage]]:
         """What the cloud sends, until `close`. Raises FedlarkError if the cloud turns the agent away."""
@@ -101,21 +111,26 @@ class Uplink:
     def _keep_connected(self) -> None:
         try:
             while not self._closed.is_set():
+                self._was_welcomed = False
                 try:
                     self._connect()
                 except UnavailableError as error:
-                    if str(error) != self._trouble and not self._closed.is_set():
+                    if str(error) not in self._troubles and not self._closed.is_set():
                         log.warning("%s", error)
-                    self._trouble = str(error)
+                    self._troubles.add(str(error))
+                if self.proxy and not self._was_welcomed:
+                    self._uses_proxy = not self._uses_proxy
                 self._closed.wait(self._pause_s)
                 self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)
         except Exception as error:
             self._inbox.put(error)
 
     def _connect(self) -> None:
-        credential, stream = self.credential(), Stream()
+        credential = self.credential()
+        stream = Stream(credential.fingerprint)
         stream.send(pb.AgentMessage(hello=pb.Hello(protocol=PROTOCOL, name=self.name, version=VERSION)))
-        with open_channel(self.address, credential) as channel:
+        options = (*AGENT_OPTIONS, *(through(self.proxy) if self.proxy and self._uses_proxy else ()))
+        with open_channel(self.address, credential, options) as channel:
             call = FleetStub(channel).Serve(stream.chunks(), metadata=credential.metadata)
             self._hang_up = call.cancel
             try:
@@ -129,15 +144,18 @@ class Uplink:
                 self.on_change(False)
 
     def _listen(self, stream: Stream, chunks: Iterator[pb.Chunk]) -> None:
-        joiner = Joiner()
+        joiner, receipt_s = Joiner(), 0.0
         for chunk in chunks:
             if (whole := joiner.add(chunk)) is None:
+                if time.monotonic() > receipt_s:
+                    stream.send(pb.AgentMessage())
+                    receipt_s = time.monotonic() + _RECEIPT_S
                 continue
             message = pb.CloudMessage.FromString(whole)
             if message.HasField("welcome"):
                 stream.allowed, stream.is_open = frozenset(message.welcome.nodes), True
-                self._pause_s, self._trouble = _FIRST_PAUSE_S, ""
-                log.info("connected to the cloud at %s", self.address)
+                self._pause_s, self._troubles, self._was_welcomed = _FIRST_PAUSE_S, set(), True
+                log.info("connected to the cloud at %s", self._way())
                 if message.welcome.version != VERSION:
                     log.warning(
                         "the cloud runs fedlark %r and this agent %s", message.welcome.version, VERSION
@@ -150,6 +168,12 @@ class Uplink:
             else:
                 self._inbox.put((stream, message))
 
+    def _way(self) -> str:
+        if not (self.proxy and self._uses_proxy):
+            return self.address
+        without_password = self.proxy.partition("://")[2].rpartition("@")[2].rstrip("/")
+        return f"{self.address}, through the proxy {without_password}"
+
     def _explain(self, error: grpc.RpcError) -> FedlarkError:
         details = error.details() or ""
         if error.code() in _FINAL:
@@ -158,4 +182,4 @@ class Uplink:
             details = "its certificate is not the one that the credential pins"
         elif error.code() == StatusCode.UNAVAILABLE:
             details = "it cannot be reached"
-        return UnavailableError(f"waiting for the cloud at {self.address}: {details}")
+        return UnavailableError(f"waiting for the cloud at {self._way()}: {details}")

@@ -117,6 +117,10 @@ class Dispatcher:
         if not self._is_balanced:
             self._fleet_changed()
 
+    def awaited(self) -> set[Link]:
+        """The agents whose offer or replies are still wanted."""
+        return self._opening.reading.union(*(flight.sent.values() for flight in self._flights.values()))
+
     def _fleet_changed(self) -> None:
         self._is_stale = True
         self._review_soon()

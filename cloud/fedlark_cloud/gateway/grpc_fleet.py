@@ -15,6 +15,7 @@ from fedlark_cloud.gateway.devices import Devices
 from fedlark_cloud.gateway.dispatch import Dispatcher, OrderInFlight
 from fedlark_cloud.gateway.leases import first_fence
 from fedlark_cloud.gateway.link import AgentView, Link
+from fedlark_cloud.gateway.liveness import MAX_STRAYS
 from fedlark_cloud.gateway.service import MAX_AGENTS, FleetService
 from fedlark_cloud.rounds.fleet import Roster
 from fedlark_cloud.storage.store import Store
@@ -120,13 +121,21 @@ class GrpcFleet:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     async def _listen(self, address: str, identity: Identity) -> int:
-        self._server = grpc.aio.server(options=SERVER_OPTIONS, maximum_concurrent_rpcs=MAX_AGENTS)
+        liveness = self._service.liveness
+        self._server = grpc.aio.server(
+            handlers=[liveness.handler()],
+            options=SERVER_OPTIONS,
+            maximum_concurrent_rpcs=2 * (MAX_AGENTS + MAX_STRAYS),  # An agent has a stream and a watch.
+        )
         add_FleetServicer_to_server(self._service, self._server)
         port = listen(self._server, address, identity)
         await self._server.start()
+        self._patrol = asyncio.create_task(liveness.patrol(self._dispatcher.awaited))
         return port
 
     async def _stop(self) -> None:
+        self._patrol.cancel()
+        self._service.liveness.close()
         for link in list(self._dispatcher.links):
             link.cut(grpc.StatusCode.UNAVAILABLE, "the cloud is stopping")
         await self._server.stop(grace=1)

@@ -35,6 +35,8 @@ class Link:
     """The blueprints that it was last sent."""
     owed: int = 0
     """Offers and replies that were asked of it and have not come. It may send nothing else."""
+    receipts_due: int = 0
+    """Chunks of long messages that it may still confirm, each with an empty message."""
     outbox: asyncio.Queue[tuple[bytes, ...]] = field(default_factory=asyncio.Queue)
     ending: asyncio.Future[tuple[StatusCode, str]] = field(default_factory=asyncio.Future)
     requests: dict[int, Future[str]] = field(default_factory=dict)

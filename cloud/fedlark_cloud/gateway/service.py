@@ -4,7 +4,8 @@ import asyncio
 import logging
 import time
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import TypeAlias
 
 import grpc
@@ -14,6 +15,7 @@ from grpc import StatusCode
 from fedlark_cloud.gateway.devices import MAX_NAME_CHARS, Device, Devices
 from fedlark_cloud.gateway.dispatch import Dispatcher
 from fedlark_cloud.gateway.link import Link
+from fedlark_cloud.gateway.liveness import Liveness
 from fedlark_core.errors import FedlarkError
 from fedlark_core.v1 import fleet_pb2 as pb
 from fedlark_core.v1.fleet_pb2_grpc import FleetServicer
@@ -39,22 +41,34 @@ class FleetService(FleetServicer):
         self._devices = devices
         self._device_links: dict[str, Link] = {}
         self._joins_s: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=MAX_JOINS_PER_MINUTE))
-        self._join_count = 0
+        self._join_count = self._call_count = 0
+        self.liveness = Liveness()
 
     async def Serve(self, chunks: AsyncIterator[pb.Chunk], context: _Context) -> None:  # type: ignore[override]
         token = bearer_token(context.invocation_metadata())
         device = await self._authenticate(token, context)
+        if self._call_count >= MAX_AGENTS:
+            await context.abort(StatusCode.RESOURCE_EXHAUSTED, f"the cloud has {MAX_AGENTS:,} agents")
+        self._call_count += 1
+        try:
+            await self._serve(token, device, context)
+        finally:
+            self._call_count -= 1
+
+    async def _serve(self, token: str, device: Device | None, context: _Context) -> None:
         if device and self._joins_too_often(device):
             await context.abort(StatusCode.RESOURCE_EXHAUSTED, f"over {MAX_JOINS_PER_MINUTE} joins a minute")
         hello = await _hello(context)
         await self._authenticate(token, context)  # It may have been revoked in the meantime.
-        link = self._admit(hello, device)
+        link, peer = self._admit(hello, device), context.peer()
+        self.liveness.join(peer, link)
         pumps = [asyncio.create_task(self._read(link, context)), asyncio.create_task(_write(link, context))]
         reason = "its connection ended"
         try:
             code, reason = await link.ending
         finally:
             self._release(link)
+            self.liveness.leave(peer)
             log.info("agent %r left: %s", link.name, reason)
             for pump in pumps:
                 pump.cancel()
@@ -103,10 +117,13 @@ class FleetService(FleetServicer):
             del self._device_links[link.device.id]
 
     async def _read(self, link: Link, context: _Context) -> None:
-        joiner = Joiner()
+        joiner, heard = Joiner(), partial(self.liveness.heard, context.peer())
         try:
-            while (message := await _next(context, joiner)) is not None and not link.ending.done():
-                self._dispatcher.receive(link, message)
+            while (message := await _next(context, joiner, heard)) is not None and not link.ending.done():
+                if link.receipts_due and not message.WhichOneof("kind"):
+                    link.receipts_due -= 1
+                else:
+                    self._dispatcher.receive(link, message)
         except FedlarkError as error:
             link.cut(StatusCode.INVALID_ARGUMENT, str(error))
         finally:
@@ -131,10 +148,13 @@ async def _hello(context: _Context) -> pb.Hello:
     return message.hello
 
 
-async def _next(context: _Context, joiner: Joiner) -> pb.AgentMessage | None:
+async def _next(
+    context: _Context, joiner: Joiner, on_chunk: Callable[[], None] = lambda: None
+) -> pb.AgentMessage | None:
     """None at the end of the stream."""
     try:
         while isinstance(chunk := await context.read(), pb.Chunk):
+            on_chunk()
             if (whole := joiner.add(chunk)) is not None:
                 return pb.AgentMessage.FromString(whole)
     except DecodeError:
@@ -146,6 +166,7 @@ async def _write(link: Link, context: _Context) -> None:
     try:
         while True:
             for chunk in split(*await link.outbox.get()):
+                link.receipts_due += chunk.more
                 await context.write(chunk)
     except grpc.aio.BaseError:
         link.cut(StatusCode.UNAVAILABLE, "its connection ended")

@@ -8,6 +8,7 @@ The contract between the cloud and its agents. An agent dials out and keeps one 
   cloud: Order      agent: Replies...   one reply for each node, in any grouping
   cloud: Serving    agent: Serving      at any time, about the models that the nodes serve
 
+While a long message arrives, the agent may confirm its chunks with empty messages.
 Several orders may be under way at once, but a node is in only one of them.
 
 The limits are in docs/faults.md.

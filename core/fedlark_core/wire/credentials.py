@@ -1,6 +1,7 @@
 """A server's self-made identity, and the credential with which a client pins it and gets in."""
 
 import base64
+import hashlib
 import hmac
 import os
 import re
@@ -34,6 +35,11 @@ class Credential:
         """One line that is safe in a shell and in an environment variable."""
         der = ssl.PEM_cert_to_DER_cert(self.certificate_pem.decode())
         return f"fedlark{FORMAT}.{base64.urlsafe_b64encode(der).decode().rstrip('=')}.{self.token}"
+
+    @property
+    def fingerprint(self) -> str:
+        """The certificate's SHA-256, as browsers show it. It tells one server from another."""
+        return hashlib.sha256(ssl.PEM_cert_to_DER_cert(self.certificate_pem.decode())).hexdigest()
 
     @property
     def metadata(self) -> tuple[tuple[str, str]]:

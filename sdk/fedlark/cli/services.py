@@ -158,6 +158,7 @@ def edge(
     from fedlark_core.wire.channels import check_address
 
     check_address(cloud)
+    from fedlark_core.wire.proxies import proxy_for
     from fedlark_edge.agent import Agent
     from fedlark_edge.catalog import Catalog
     from fedlark_edge.csi.hooks import channel_option, load_function
@@ -165,6 +166,7 @@ def edge(
     from fedlark_edge.options import EdgeOptions
     from fedlark_edge.service import serve
     from fedlark_edge.serving.server import serving
+    from fedlark_edge.state import check_writable
     from fedlark_edge.uplink import Uplink, credential_source
 
     options = EdgeOptions(
@@ -179,8 +181,10 @@ def edge(
         threads=threads,
     )
     name = f"{socket.gethostname()}:{os.getpid()}".removesuffix(":1")
-    uplink = Uplink(cloud, credential_source(credential), name, partial(_mark_ready, ready_file))
+    on_change = partial(_mark_ready, ready_file)
+    uplink = Uplink(cloud, credential_source(credential), name, on_change, proxy=proxy_for(cloud))
     _mark_ready(ready_file, False)
+    check_writable(options.state_dir)
     log.info("sharing level %s; state in %s", share, options.state_dir)
     with ExitStack() as stack:
         if serve_predictions:
