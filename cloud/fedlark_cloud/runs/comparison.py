@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from statistics import fmean
 
+from fedlark_core.config.link import LINK_METHOD
 from fedlark_core.results import Result
 
 REFERENCE = "local"
@@ -36,6 +37,8 @@ def by_method(result: Result, everyone: bool = False) -> dict[str, ByNode]:
 
 def baselines(result: Result, metric: str | None = None) -> dict[str, ByNode]:
     """Those that the nodes reported, by default in the headline metric. At level `private` there are none."""
+    if list(result.methods) == [LINK_METHOD]:  # There the last outcome is not known in time to repeat it.
+        return {}
     metric, found = metric or result.headline.name, defaultdict[str, dict[str, float]](dict)
     for node in result.compared_nodes or result.nodes:
         facts = result.nodes[node]

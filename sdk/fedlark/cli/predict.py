@@ -31,13 +31,14 @@ def export(
     plugins: Plugins = None,
 ) -> None:
     """Write a model with its preprocessing, as safetensors and ONNX."""
+    from fedlark.link_controller import LinkController
     from fedlark.plugins import load_plugins
-    from fedlark.predictor import Predictor
+    from fedlark.predictor import Predictor, find_model
 
     load_plugins(plugins or ())
-    predictor = Predictor.load(source, node, method, dataset)
-    paths = predictor.export(out, overwrite)
-    typer.echo(f"Wrote {predictor.origin} to {' and '.join(map(str, paths))}")
+    model, origin = find_model(source, node, method, dataset)
+    paths = (LinkController if model.blueprint.controller else Predictor)(model).export(out, overwrite)
+    typer.echo(f"Wrote {origin} to {' and '.join(map(str, paths))}")
 
 
 def predict(

@@ -20,7 +20,7 @@ Url = Annotated[
 
 def submit(
     preset: Annotated[
-        str, typer.Argument(metavar="[PRESET|FILE.toml]", help="frames, paper, vehicles, or a file.")
+        str, typer.Argument(metavar="[PRESET|FILE.toml]", help="frames, paper, vehicles, link, or a file.")
     ] = "frames",
     data: Annotated[
         str | None,

@@ -16,7 +16,9 @@ RUNS_FOLDER = Path("runs")
 def run(
     preset: Annotated[
         str | None,
-        typer.Argument(metavar="[PRESET|FILE.toml]", help="frames (default), paper, vehicles, or a file."),
+        typer.Argument(
+            metavar="[PRESET|FILE.toml]", help="frames (default), paper, vehicles, link, or a file."
+        ),
     ] = None,
     data: Annotated[
         str | None,
