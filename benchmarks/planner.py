@@ -1,19 +1,21 @@
-"""One plan beside scipy's SLSQP at 10 and 50 vehicles, and its growth to 100,000. Times are CPU times."""
+"""One plan beside the published alternating solver and scipy's SLSQP with exact gradients, on both device
+profiles; and its growth to 100,000 vehicles. Times are CPU times.
+"""
 
 import math
-import statistics
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from road import DEADLINE_S, PLANNING, road_links
+from road import DEADLINE_S, PLANNING, embedded, road_links
 from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
 from fedlark_core.config.radio import RadioConfig
 from fedlark_core.radio.planning import Links, PlanRequest
+from fedlark_optimizer.alternating import solve_alternating
 from fedlark_optimizer.global_search import solve_global
 from fedlark_optimizer.planner import DirectPlanner
 from fedlark_optimizer.problem import Problem
@@ -27,42 +29,80 @@ def ours(links: Links) -> float:
     return solve_global(Problem(Routes.of(links), A, DEADLINE_S, V)).energy_j
 
 
+def alternating(links: Links) -> float:
+    solution = solve_alternating(Problem(Routes.of(links), A, DEADLINE_S, V))
+    return solution.energy_j if solution else math.inf
+
+
+def whole_run(links: Links, eta, speed, power, relayed) -> np.ndarray:
+    """Each node's energy, and its time over the deadline. Speed and power are shares of their limits."""
+    own, f_hz, p_w = links.devices, speed * links.devices.f_max_hz, power * links.devices.p_max_w
+    snr_per_w = ((1 - relayed) * links.gain_bs + relayed * links.gain_uav) / links.noise_w
+    up_s = links.payload_bits / (links.bandwidth_hz * np.log2(1 + snr_per_w * p_w))
+    down_s = links.download_bits / (links.bandwidth_hz * np.log2(1 + snr_per_w * links.sender_w))
+    cycles = -V * np.log2(eta) * links.cycles_per_step
+    radio_j = (p_w / own.efficiency + own.circuit_w) * up_s + own.receive_w * down_s
+    energy_j = radio_j + cycles * (own.kappa * f_hz**2 + own.static_w / f_hz)
+    return A / (1 - eta) * np.array([energy_j, (up_s + down_s + cycles / f_hz) / DEADLINE_S])
+
+
 def slsqp(links: Links) -> float:
     """The same problem by SLSQP: relays relaxed to [0, 1], then rounded and held while the rest is solved.
 
-    Variables are scaled to their limits, and gradients are scipy's finite differences.
     Infinite if the answer misses the deadline.
     """
-    nodes = len(links.gain_bs)
+    nodes, own = len(links.gain_bs), links.devices
 
-    def totals(z: np.ndarray, relayed: np.ndarray) -> tuple[float, np.ndarray]:
-        eta, f_hz, p_w = z[0], z[1 : nodes + 1] * links.f_max_hz, z[nodes + 1 : 2 * nodes + 1] * links.p_max_w
-        gain = (1 - relayed) * links.gain_bs + relayed * links.gain_uav
-        radio_s = links.payload_bits / (links.bandwidth_hz * np.log2(1 + gain * p_w / links.noise_w))
-        cycles, rounds = -V * math.log2(eta) * links.cycles_per_step, A / (1 - eta)
-        energy_j = rounds * np.sum(p_w * radio_s + links.kappa * cycles * f_hz**2)
-        return energy_j, 1 - rounds * (radio_s + cycles / f_hz) / DEADLINE_S
+    def solve(start: np.ndarray, held: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        free = 3 if held is None else 2
 
-    def solve(start: np.ndarray, relays: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        def slack(z: np.ndarray) -> np.ndarray:
-            return np.append(totals(z, relays(z))[1], links.relay_slots - relays(z).sum())
+        def parts(z: np.ndarray) -> list:
+            return [z[0], *z[1:].reshape(free, nodes), *([] if held is None else [held])]
 
-        bounds = [(1e-3, 1 - 1e-3), *[(1e-4, 1)] * (2 * nodes), *[(0, 1)] * (len(start) - 2 * nodes - 1)]
-        return minimize(
-            lambda z: totals(z, relays(z))[0],
+        def values(z: np.ndarray) -> np.ndarray:
+            return whole_run(links, *parts(z))
+
+        def slopes(z: np.ndarray) -> np.ndarray:
+            """By complex steps, which are exact. Nodes are separate, so one step serves them all."""
+            given = parts(z)
+            nudged = ([*given[:i], given[i] + 1e-30j, *given[i + 1 :]] for i in range(1 + free))
+            return np.array([whole_run(links, *each).imag * 1e30 for each in nudged])
+
+        def gradient(z: np.ndarray) -> np.ndarray:
+            by_eta, *by_node = slopes(z)[:, 0]
+            return np.hstack([by_eta.sum(), *by_node]) / scale_j
+
+        def jacobian(z: np.ndarray) -> np.ndarray:
+            by_eta, *by_node = slopes(z)[:, 1]
+            return -np.hstack([by_eta[:, None], *map(np.diag, by_node)])
+
+        constraints = [{"type": "ineq", "fun": lambda z: 1 - values(z)[1], "jac": jacobian}]
+        bounds = [(1e-3, 1 - 1e-3), *((max(low, 1e-4), 1) for low in own.f_min_hz / own.f_max_hz)]
+        bounds += [(1e-4, 1)] * nodes
+        if held is None:
+            slots = -1.0 * (np.arange(len(start)) > 2 * nodes)
+            constraints.append(
+                {"type": "ineq", "fun": lambda z: links.relay_slots + slots @ z, "jac": lambda z: slots}
+            )
+            bounds += zip(1.0 * (links.gain_bs == 0), 1.0 * (links.gain_uav > 0), strict=True)
+        scale_j = values(start)[0].sum()
+        found = minimize(
+            lambda z: values(z)[0].sum() / scale_j,
             start,
+            jac=gradient,
             method="SLSQP",
             bounds=bounds,
-            constraints={"type": "ineq", "fun": slack},
+            constraints=constraints,
             options={"maxiter": 1000, "ftol": 1e-9},
         ).x
+        return found, values(found)
 
-    relaxed = solve(np.full(3 * nodes + 1, 0.5), lambda z: z[-nodes:])
+    relaxed, _ = solve(np.full(3 * nodes + 1, 0.5), None)
     relayed = np.zeros(nodes)
     keenest = np.argsort(-relaxed[-nodes:])[: links.relay_slots]
     relayed[keenest] = relaxed[-nodes:][keenest] > 0.5
-    energy_j, spare = totals(solve(relaxed[:-nodes], lambda z: relayed), relayed)
-    return energy_j if spare.min() > -1e-8 else math.inf
+    _, (energy_j, time_share) = solve(relaxed[:-nodes], relayed)
+    return energy_j.sum() if time_share.max() < 1 + 1e-8 else math.inf
 
 
 def timed(work: Callable[[], object], repeats: int = 1) -> tuple[float, object]:
@@ -76,22 +116,25 @@ def fleet(vehicles: int, seed: int = 0, time_s: float = 0.0) -> Links:
     return road_links(RadioConfig(relay_slots=vehicles // 2), seed, time_s, vehicles)
 
 
-def against_slsqp(vehicles: int, target: int) -> str:
-    our_s, their_s, excess = [], [], []
-    for seed in SEEDS:
-        links = fleet(vehicles, seed)
-        seconds, our_j = timed(partial(ours, links), 30)
-        our_s.append(seconds)
-        seconds, their_j = timed(partial(slsqp, links))
-        their_s.append(seconds)
-        excess.append(their_j / our_j - 1)
-    assert min(excess) > -1e-7, f"SLSQP found less energy: {excess}"
-    mine, theirs = statistics.mean(our_s), statistics.mean(their_s)
-    return (
-        f"| one plan, {vehicles} vehicles | {mine * 1e3:.2f} ms | SLSQP {theirs:.2f} s, with "
-        f"{max(min(excess), 0):.1%} to {max(excess):.1%} more energy | "
-        f"{theirs / mine:,.0f}x (target {target:,}x) |"
-    )
+def against_rivals(vehicles: int, profile: str) -> list[str]:
+    fleets = [fleet(vehicles, seed) for seed in SEEDS]
+    fleets = fleets if profile == "published" else list(map(embedded, fleets))
+
+    def measured(solver: Callable[[Links], float], repeats: int) -> tuple[float, np.ndarray]:
+        seconds, energy_j = np.transpose([timed(partial(solver, links), repeats) for links in fleets])
+        return seconds.mean(), energy_j
+
+    (our_s, our_j), rows = measured(ours, 30), []
+    for name, rival, repeats in (("alternating", alternating, 30), ("SLSQP with gradients", slsqp, 1)):
+        their_s, their_j = measured(rival, repeats)
+        excess = their_j / our_j - 1
+        assert excess.min() > -1e-7, f"{name} found less energy: {excess}"
+        rows.append(
+            f"| one plan, {vehicles} vehicles, `{profile}` | {our_s * 1e3:.2f} ms | "
+            f"{name} {their_s * 1e3:,.2f} ms, with {max(excess.min(), 0):.1%} to "
+            f"{max(excess.max(), 0):.1%} more energy | {their_s / our_s:,.1f}x |"
+        )
+    return rows
 
 
 def growth() -> list[str]:
@@ -127,8 +170,12 @@ def main() -> None:
     with threadpool_limits(1):
         ours(fleet(10))  # imports
         rows = [
-            against_slsqp(10, 100),
-            against_slsqp(50, 1_000),
+            *(
+                row
+                for profile in ("published", "embedded")
+                for size in (10, 50)
+                for row in against_rivals(size, profile)
+            ),
             *growth(),
             *next_round(10),
             *next_round(10_000),
