@@ -1,17 +1,18 @@
 """`lean` beside the published scheme and beside FedAvg tuned in hindsight, on `embedded` devices.
 
-    python benchmarks/lean_study.py digits
-    python benchmarks/lean_study.py tables --data PATH
+    python benchmarks/lean_study.py digits --levers
+    python benchmarks/lean_study.py tables --data PATH --finalists 6
 
-FedAvg has the same codecs, with error feedback both ways. It is tried at every point of a grid, with the
-usual survey and with lean's, and the one cheapest point counts. It stops, by looking at the test rows, as
-soon as it is accurate enough: on each seed by itself or at one round for all, whichever is cheaper.
-Each part takes 10 to 20 CPU-minutes; a TMPDIR in memory saves much waiting for the disk.
+FedAvg has the same codecs, with error feedback both ways, and lean's brief survey. It is tried at every point
+of a grid, and the one cheapest point counts. It stops, by looking at the test rows, as soon as it is accurate
+enough: on each seed by itself or at one round for all, whichever is cheaper.
+Each part takes about 5 CPU-minutes; a TMPDIR in memory saves much waiting for the disk.
 """
 
 import argparse
-import itertools
+from functools import cache
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 from vehicles_study import print_table
@@ -19,19 +20,53 @@ from vehicles_study import print_table
 import fedlark
 
 BASELINE = "bs-uav-dyni"
-BITS = ((0.35, 0.7), (0.7, 1), (1.5, 3))
-# The preset, FedAvg's most rounds, and its step sizes for each number of steps and size of batch.
+# Bits a weight up and down, and the most rounds: later ones would cost more than lean does.
+BITS = ((0.35, 0.7, 16), (0.7, 1, 12), (1.5, 3, 8))
+# The preset, and FedAvg's step sizes for each number of steps and size of batch.
 STUDIES = {
-    "digits": ("vehicles", 20, {(1, None): (0.5, 1, 2), (4, 32): (0.1, 0.3, 1), (12, 12): (0.03, 0.1, 0.3)}),
-    "tables": ("frames", 8, {(2, 32): (0.1, 0.3), (6, 12): (0.05, 0.1, 0.2), (18, 12): (0.05, 0.1, 0.2)}),
+    "digits": (
+        "vehicles",
+        {
+            (1, None): (0.5, 1, 2),
+            (4, 16): (0.2, 0.4, 0.8),
+            (12, 12): (0.1, 0.2, 0.4),
+            (24, 8): (0.05, 0.1, 0.2),
+        },
+    ),
+    "tables": ("frames", {(2, 16): (0.2, 0.4), (6, 12): (0.1, 0.2, 0.4), (16, 10): (0.1, 0.2, 0.4)}),
 }
 LEVERS = {
     "plain floats up": {"lean.update_bits": None},
     "plain floats down": {"lean.downlink_bits": None},
     "no drift correction": {"lean.correct_drift": False},
-    "all nodes": {"lean.nodes": 100_000},
     "tolerance 0.01": {"lean.tolerance": 0.01},
 }
+
+
+class Point(NamedTuple):
+    step_size: float
+    steps: int
+    batch_rows: int | None
+    up_bits: float
+    down_bits: float
+    rounds: int
+    survey: str = "brief"
+    participation: float = 1
+
+    def settings(self):
+        momentum = 0.6 if self.batch_rows else 0
+        return {
+            **{"rounds": self.rounds, "local_steps": self.steps, "participation": self.participation},
+            **{"update_bits": self.up_bits, "downlink_bits": self.down_bits, "survey": self.survey},
+            **{"monitor": False, "test_every": 1, "recipe.batch_rows": self.batch_rows},
+            **{"recipe.learning_rate": self.step_size * (1 - momentum), "recipe.momentum": momentum},
+        }
+
+    def __str__(self):
+        return (
+            f"step {self.step_size}, {self.steps} x {self.batch_rows or 'all'} rows, {self.up_bits} and "
+            f"{self.down_bits} bits, {self.survey} survey, {self.participation:.0%} of the nodes"
+        )
 
 
 def accuracy(method):
@@ -48,7 +83,10 @@ def curve(result):
 
 
 def in_hindsight(curves, wanted):
-    """(mean energy, mean rounds, mean accuracy), for curves (seeds, 2, rounds) and each seed's target."""
+    """(mean energy, mean rounds, mean accuracy), for curves (seeds, 2, rounds) and each seed's target.
+
+    If it never gets there, the energy is infinite and the accuracy is its best.
+    """
     accuracies, spent_j, seeds = curves[:, 0], curves[:, 1], np.arange(len(curves))
     ways = []
     if (accuracies >= wanted[:, None]).any(axis=1).all():
@@ -56,25 +94,32 @@ def in_hindsight(curves, wanted):
     if (accuracies.mean(axis=0) >= wanted.mean()).any():
         ways.append(np.full(len(seeds), (accuracies.mean(axis=0) >= wanted.mean()).argmax()))
     found = [(spent_j[seeds, at].mean(), at.mean() + 1, accuracies[seeds, at].mean()) for at in ways]
-    return min(found, default=(np.inf, 0, 0))
+    return min(found, default=(np.inf, accuracies.shape[1], accuracies.mean(axis=0).max()))
 
 
-def fedavg_grid(run, seeds, most_rounds, step_sizes, survey):
-    for (steps, batch), (up, down) in itertools.product(step_sizes, BITS):
-        for step_size in step_sizes[steps, batch]:
-            momentum = 0.6 if batch else 0
-            settings = {"rounds": most_rounds, "local_steps": steps, "update_bits": up, "downlink_bits": down}
-            settings |= {"survey": survey, "monitor": False, "test_every": 1}
-            settings["recipe"] = {
-                "learning_rate": step_size * (1 - momentum),
-                "momentum": momentum,
-                "batch_rows": batch,
-            }
-            try:
-                curves = np.array([curve(run("fedavg", seed, settings)) for seed in seeds])
-            except fedlark.FedlarkError:  # It diverged.
-                continue
-            yield f"step {step_size}, {steps} x {batch or 'all'} rows, {up} and {down} bits", curves
+def tuned_fedavg(run, step_sizes, targets, finalists):
+    """For each target, the best point, and that point with the usual survey and with fewer nodes."""
+
+    @cache
+    def tried(point, seed):
+        try:
+            return curve(run("fedavg", seed, point.settings()))
+        except fedlark.FedlarkError:  # It diverged.
+            return np.zeros((2, point.rounds))
+
+    def cost(point, wanted):
+        return in_hindsight(np.array([tried(point, seed) for seed in range(len(wanted))]), wanted)
+
+    def ranked(points, wanted):
+        return sorted(points, key=lambda point: (cost(point, wanted)[0], -cost(point, wanted)[2]))
+
+    grid = [
+        Point(size, *work, *bits) for work, sizes in step_sizes.items() for size in sizes for bits in BITS
+    ]
+    for target, wanted in targets.items():
+        best = ranked(ranked(grid, wanted[:1])[:finalists], wanted)[0]
+        for point in (best, best._replace(survey="full"), best._replace(participation=0.3, rounds=24)):
+            yield f"FedAvg to {target}: {point}", cost(point, wanted)
 
 
 def main():
@@ -82,16 +127,17 @@ def main():
     parser.add_argument("study", choices=STUDIES)
     parser.add_argument("--data")
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--no-grid", action="store_true", help="leave FedAvg out")
+    parser.add_argument("--levers", action="store_true", help="also change lean's settings, one at a time")
+    parser.add_argument("--finalists", type=int, help="only this many points, the first seed's best, get all")
     arguments = parser.parse_args()
-    (preset, most_rounds, step_sizes), seeds = STUDIES[arguments.study], range(arguments.seeds)
+    (preset, step_sizes), seeds = STUDIES[arguments.study], range(arguments.seeds)
 
     def run(method, seed, settings):
         common = {"methods": [method], "devices": "embedded", "pictures": False, "test_every": 0}
         return fedlark.run(preset, data=arguments.data, seed=seed, settings=common | settings)
 
     schemes = {BASELINE: (BASELINE, {}), "lean": ("lean", {})}
-    schemes |= {f"lean, {name}": ("lean", changes) for name, changes in LEVERS.items()}
+    schemes |= {f"lean, {name}": ("lean", changes) for name, changes in LEVERS.items() if arguments.levers}
     results = {
         name: [run(method, s, own).methods[method] for s in seeds] for name, (method, own) in schemes.items()
     }
@@ -99,15 +145,17 @@ def main():
         name: (fmean(m.energy_j for m in own), fmean(m.rounds for m in own), fmean(map(accuracy, own)))
         for name, own in results.items()
     }
+    for name in (BASELINE, "lean"):
+        parts = {
+            part: fmean(m.energy_parts_j[part] for m in results[name])
+            for part in ("compute", "uplink", "downlink")
+        }
+        print(name, ", ".join(f"{part} {1e3 * j:,.1f} mJ" for part, j in parts.items()), flush=True)
     targets = {
         "lean's accuracy": np.array(list(map(accuracy, results["lean"]))),
         f"0.5 below {BASELINE}": np.array(list(map(accuracy, results[BASELINE]))) - 0.005,
     }
-    for survey in () if arguments.no_grid else ("full", "brief"):
-        grid = dict(fedavg_grid(run, seeds, most_rounds, step_sizes, survey))
-        for target, wanted in targets.items():
-            best, point = min((in_hindsight(curves, wanted), point) for point, curves in grid.items())
-            rows[f"FedAvg, {survey} survey, to {target}: {point if best[1] else 'never'}"] = best
+    rows |= tuned_fedavg(run, step_sizes, targets, arguments.finalists)
     lean_j = rows["lean"][0]
     print_table(
         f"{arguments.study}, {len(seeds)} seeds",
@@ -117,12 +165,6 @@ def main():
             for name, (j, n, a) in rows.items()
         ],
     )
-    for name in (BASELINE, "lean"):
-        parts = {
-            part: fmean(m.energy_parts_j[part] for m in results[name])
-            for part in ("compute", "uplink", "downlink")
-        }
-        print(name, ", ".join(f"{part} {1e3 * j:,.1f} mJ" for part, j in parts.items()))
 
 
 if __name__ == "__main__":
