@@ -210,11 +210,11 @@ class Feed:
     def _gather(self, span: slice) -> _Chunk:
         drawn, shares = self._drawn[:, :, span], self._shares[:, :, span]
         (steps, nodes, width), example, mlp = drawn.shape, self._architecture.example, self._architecture.mlp
-        x = (
-            np.ones((*drawn.shape, example.floats + 1), np.float32)
-            if mlp
-            else np.ones((*drawn.shape, *example.shape), example.dtype)
-        )
+        if mlp:
+            x = np.empty((*drawn.shape, example.floats + 1), np.float32)
+            x[..., -1] = 1
+        else:
+            x = np.empty((*drawn.shape, *example.shape), example.dtype)
         targets = None
         for node, sampler in enumerate(self._samplers):
             training, numbers = sampler.training, drawn[:, node].ravel()
@@ -226,6 +226,7 @@ class Feed:
                     x[:, node] = rows.reshape(steps, width, *example.shape)
                 y = rows_of(training.y, numbers)
             else:  # Under DP-SGD such a node still sends noise, or its silence would tell.
+                x[:, node] = 1
                 y = np.zeros((len(numbers), *training.y.shape[1:]), training.y.dtype)
             own = self._objective.targets(y, self._architecture.outputs)
             if targets is None:
