@@ -1,7 +1,7 @@
 """`lean` beside the published scheme and beside FedAvg tuned in hindsight, on `embedded` devices.
 
     python benchmarks/lean_study.py digits --levers
-    python benchmarks/lean_study.py tables --data PATH --finalists 6
+    python benchmarks/lean_study.py tables --data PATH --finalists 5
 
 FedAvg has the same codecs, with error feedback both ways, and lean's brief survey. It is tried at every point
 of a grid, and the one cheapest point counts. It stops, by looking at the test rows, as soon as it is accurate
@@ -21,7 +21,7 @@ import fedlark
 
 BASELINE = "bs-uav-dyni"
 # Bits a weight up and down, and the most rounds: later ones would cost more than lean does.
-BITS = ((0.35, 0.7, 16), (0.7, 1, 12), (1.5, 3, 8))
+BITS = ((0.18, 0.35, 20), (0.35, 0.7, 16), (0.7, 1, 12), (1.5, 3, 8))
 # The preset, and FedAvg's step sizes for each number of steps and size of batch.
 STUDIES = {
     "digits": (

@@ -328,6 +328,8 @@ class DataSummary(Section):
 class Result(Section):
     format: Literal[2] = 2
     run_id: str
+    name: str = ""
+    """The label that the run was submitted with."""
     config: RunConfig
     data: DataSummary
     versions: dict[str, str]

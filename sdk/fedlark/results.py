@@ -16,16 +16,8 @@ if TYPE_CHECKING:
 
 FIGURES = (
     *("edge_accuracy", "frame_accuracy", "balanced_accuracy", "log_loss", "test_accuracy", "train_loss"),
-    *(
-        "epsilon",
-        "epsilon_covers",
-        "noisy_scores",
-        "energy_j",
-        "time_s",
-        "rounds",
-        "uplink_bytes",
-        "downlink_bytes",
-    ),
+    *("epsilon", "epsilon_covers", "noisy_scores"),
+    *("energy_j", "time_s", "rounds", "uplink_bytes", "downlink_bytes"),
 )
 _TO_TARGET = {
     "rounds": "rounds_to_target",
@@ -65,7 +57,8 @@ class RunResult(Result):
         return table if table["noisy_scores"].any() else table.drop(columns="noisy_scores")
 
     def _figures(self, method: MethodResult) -> dict[str, Any]:
-        figures = {key: getattr(method, key) for key in FIGURES}
+        others = {name: mean for name, mean in method.metrics.items() if name not in ("accuracy", *FIGURES)}
+        figures = others | {key: getattr(method, key) for key in FIGURES}
         figures |= {f"{part}_j": spent for part, spent in (method.energy_parts_j or {}).items()}
         if self.config.target is not None:
             reached = dict(method.to_target or {})

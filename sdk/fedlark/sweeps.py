@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 RUNS, SUMMARY = "runs.csv", "summary.csv"
 MAX_RUNS = 10_000
 _LABELS = ("epsilon_covers", "noisy_scores")
-_HEADLINE = ("edge_accuracy", "test_accuracy", "epsilon", "energy_j", "time_s")
+_HEADLINE = ("edge_accuracy", "test_accuracy", "rmse", "mae", "epsilon", "energy_j", "time_s")
 _TO_TARGET = ("reached_target", "time_to_target_s", "energy_to_target_j", "bytes_to_target")
 
 

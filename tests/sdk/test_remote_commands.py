@@ -50,12 +50,15 @@ def test_submit_follow_status_and_report(cloud, tmp_path):
     (tmp_path / "small.toml").write_text(
         "".join(f"{key} = {json.dumps(value)}\n" for key, value in SMALL.items())
     )
-    output = command("submit", "small.toml", "--set", "data.nodes=3", "--seed", "7", "--follow")
+    output = command(
+        "submit", "small.toml", "--set", "data.nodes=3", "--seed", "7", "--name", "<b>trial", "--follow"
+    )
     run_id = output.split()[0]
     assert "3 nodes" in output and "Seed 7" in output and re.search(r"fedavg +3 ", output)
     assert f"{run_id} finished" in command("status") and re.search("agent-1 +connected +3", command("status"))
     assert "edge %" in command("report")
-    assert run_id in (tmp_path / f"report-{run_id}.html").read_text()
+    page = (tmp_path / f"report-{run_id}.html").read_text()
+    assert run_id in page and "<h1>&lt;b&gt;trial: " in page and "<b>trial: " in output
 
 
 def test_status_shows_the_queue_and_a_failure_with_its_cause(cloud, monkeypatch):

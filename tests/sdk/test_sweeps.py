@@ -1,9 +1,13 @@
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from typer.testing import CliRunner
 
 import fedlark
+from fedlark.cli import app
 from support.engine import SMALL
 
 
@@ -36,3 +40,22 @@ def test_a_diverging_value_is_named_and_the_others_are_kept(tmp_path, monkeypatc
     swept = fedlark.sweep(grid=grid, settings={**SMALL, "local_epochs": 30}, out=tmp_path)
     assert list(swept.failed) == ["recipe.learning_rate=100 seed=0"]
     assert pd.read_csv(tmp_path / "summary.csv")["recipe.learning_rate"].tolist() == [0.02]
+
+
+def test_a_sweeps_figures_are_saved_with_their_numbers_and_can_be_drawn_again(tmp_path, monkeypatch):
+    monkeypatch.setattr("fedlark.report.html.render_html", lambda result, rounds: "")
+    swept = fedlark.sweep(seeds=3, settings={**SMALL, "rounds": 3, "target": 0.01}, out=tmp_path)
+    runs = [fedlark.load(tmp_path / f"point0-seed{seed}").round_records() for seed in range(3)]
+    second = [records[1].metrics["test_accuracy"] for records in runs]
+    by_round = pd.read_csv(tmp_path / "figures/accuracy-by-round.csv").set_index(["kind", "round"])
+    assert by_round.loc["curve"].loc[2, ["low", "high"]].tolist() == pytest.approx(
+        stats.ttest_1samp(second, 0).confidence_interval(0.95)
+    )
+    by_energy = pd.read_csv(tmp_path / "figures/accuracy-by-energy.csv").iloc[-1]
+    assert [by_energy.energy_j, by_energy["mean"]] == pytest.approx(
+        swept.summary.loc[0, ["energy_j", "edge_accuracy"]].tolist()
+    )
+    assert swept.runs.energy_to_target_j.tolist() == pytest.approx([records[0].energy_j for records in runs])
+    shutil.rmtree(tmp_path / "figures")
+    assert CliRunner().invoke(app, ["report", str(tmp_path)], catch_exceptions=False).exit_code == 0
+    assert [path.read_bytes()[:4] for path in tmp_path.glob("figures/*.pdf")] == [b"%PDF"] * 4

@@ -43,6 +43,7 @@ def empty_result(run: Run, skipped: dict[str, str]) -> Result:
         notes.append(f"{dropped:,} rows were dropped on reading; `fedlark data check` shows where.")
     return Result(
         run_id=run.record.id,
+        name=run.record.name,
         config=run.config,
         data=DataSummary(
             dataset=roster.dataset,

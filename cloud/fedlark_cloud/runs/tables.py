@@ -7,7 +7,7 @@ from statistics import fmean
 
 from fedlark_cloud.runs import comparison
 from fedlark_cloud.runs.link_tables import link_tables
-from fedlark_cloud.runs.wording import NONE, counted, number, percent, quantity, seconds
+from fedlark_cloud.runs.wording import NONE, counted, number, percent, quantity, seconds, times
 from fedlark_core.config.link import LINK_METHOD
 from fedlark_core.results import HeldOut, MethodResult, Result
 
@@ -33,6 +33,10 @@ class Table:
 
 
 def title(result: Result) -> str:
+    return f"{result.name}: {_study(result)}" if result.name else _study(result)
+
+
+def _study(result: Result) -> str:
     if result.data.kind == "images":
         return "Image classification"
     if list(result.methods) == [LINK_METHOD]:
@@ -141,9 +145,7 @@ def _cost(result: Result) -> Table:
             "sent": quantity(method.uplink_bytes, "B"),
             "received": quantity(method.downlink_bytes, "B") if method.downlink_bytes else NONE,
             "energy": quantity(method.energy_j, "J"),
-            "saving": f"{reference.energy_j / method.energy_j:.3g}x"
-            if reference and method.energy_j
-            else NONE,
+            "saving": times(reference.energy_j / method.energy_j) if reference and method.energy_j else NONE,
             "time": seconds(method.time_s) + (" (late)" if method.missed_deadline else ""),
             "deadline": seconds(method.deadline_s),
             "epsilon": NONE if method.epsilon is None else f"{method.epsilon:.2f} ({method.epsilon_covers})",

@@ -14,10 +14,14 @@ def number(value: float | None, digits: int = 3) -> str:
 def quantity(value: float, unit: str) -> str:
     """Three digits with an SI prefix: 12.3 mJ."""
     value = float(f"{value:.3g}")
-    for scale, prefix in ((1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""), (1e-3, "m"), (1e-6, "u")):
+    for scale, prefix in ((1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""), (1e-3, "m"), (1e-6, "u"), (1e-9, "n")):
         if abs(value) >= scale:
             return f"{value / scale:.4g} {prefix}{unit}"
     return f"{value:.3g} {unit}"
+
+
+def times(ratio: float) -> str:
+    return f"{float(f'{ratio:.3g}'):,g}x"
 
 
 def seconds(value_s: float) -> str:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import matplotlib
 import numpy as np
 
-from fedlark.report.blocks import Picture
-from fedlark.report.drawing import canvas, picture
+from fedlark.report.blocks import Picture, printable
+from fedlark.report.drawing import canvas, legend, picture
 from fedlark_cloud.runs.tables import held_out
 from fedlark_core.results import Digit, MapPoint, Result
 
@@ -54,6 +54,8 @@ def _map(method: str, points: tuple[MapPoint, ...]) -> Picture:
         colours = matplotlib.colormaps["tab10"](np.searchsorted(names, shown) % 10)
         axes.scatter(places[:, 0], places[:, 1], s=11, c=colours, rasterized=True)
         axes.set(title=title, xticks=[], yticks=[])
+    for index, name in enumerate(names):
+        panels[0].scatter([], [], color=matplotlib.colormaps["tab10"](index % 10), label=printable(name))
     for name in np.unique(labels):
         x, y = np.median(places[labels == name], axis=0)
         box = {"boxstyle": "circle", "facecolor": "white", "edgecolor": "none", "alpha": 0.85}
@@ -62,6 +64,7 @@ def _map(method: str, points: tuple[MapPoint, ...]) -> Picture:
     panels[1].scatter(
         wrong[:, 0], wrong[:, 1], s=48, facecolor="none", edgecolor="black", linewidth=0.7, rasterized=True
     )
+    legend(figure, most_columns=10)
     caption = (
         f"{len(points):,} images that no vehicle holds. The {len(wrong):,} mistakes of {method} are ringed."
     )

@@ -10,7 +10,9 @@ from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from fedlark.report.blocks import Picture
 
@@ -37,6 +39,8 @@ _STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,  # Publishers refuse matplotlib's default, Type 3.
     "svg.hashsalt": "fedlark",
 }
+_DASHES = ("-", (0, (4, 2)), (0, (1, 1.2)), (0, (5, 2, 1, 2)))
+_LOG_ABOVE_RATIO = 20
 _STYLE_LOCK = threading.Lock()
 
 
@@ -60,14 +64,37 @@ def colours(methods: Iterable[str]) -> dict[str, str]:
     return {name: MUTED if name == "local" else next(palette) for name in methods}
 
 
-def legend(figure: Figure) -> None:
+def line_styles(methods: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """Later lines are thinner and dashed, so that methods with the same values do not hide one another."""
+    colour = colours(methods)
+    return {
+        name: {
+            "color": colour[name],
+            "linestyle": _DASHES[index % len(_DASHES)],
+            "linewidth": 1.2 + 1.6 * (len(colour) - 1 - index) / max(len(colour) - 1, 4),
+        }
+        for index, name in enumerate(colour)
+    }
+
+
+def fit_scale(axis: Axis, values: Iterable[float]) -> None:
+    """Makes a drawn axis logarithmic if the least of these values would otherwise lie flat on zero."""
+    above_zero = [value for value in values if value > 0] or [1]
+    if max(above_zero) > _LOG_ABOVE_RATIO * min(above_zero):
+        axis.axes.set(**{"xscale" if isinstance(axis, XAxis) else "yscale": "log"})
+        axis.set_major_locator(LogLocator(numticks=5))
+        axis.set_major_formatter("{x:g}")  # The usual labels are formulas, which are turned off.
+        axis.set_minor_formatter("")
+
+
+def legend(figure: Figure, most_columns: int = 7) -> None:
     """One legend above all panels, with each label once."""
     handles = {
         label: handle
         for axes in figure.axes
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
-    figure.legend(handles.values(), handles, loc="outside upper left", ncols=min(len(handles), 7))
+    figure.legend(handles.values(), handles, loc="outside upper left", ncols=min(len(handles), most_columns))
 
 
 def picture(figure: Figure, title: str, caption: str) -> Picture:

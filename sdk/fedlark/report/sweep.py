@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import stats
 
 from fedlark.report.blocks import Picture, printable
-from fedlark.report.drawing import canvas, colours, house_style, picture
+from fedlark.report.drawing import canvas, fit_scale, house_style, line_styles, picture
 from fedlark.report.html import PAGES
 from fedlark.results import RunResult, load
 from fedlark.run_folder import REPORT, RESULT
@@ -33,9 +33,7 @@ _AXES: dict[str, tuple[str, Callable[[RoundRecord], float]]] = {
     "bytes": ("bytes, both ways", lambda record: record.all_bytes),
 }
 _MOST_POINTS = 200
-_LOG_ABOVE_RATIO = 20
 _SIZE_IN = 6.4, 4.0
-_DASHES = ("-", "--", ":", "-.")
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,9 @@ def write_sweep_report(folder: Path, keys: tuple[str, ...], summary: Table, page
     """The figures go to `figures/` beside the page, which is the sweep's own report.html by default."""
     page, series, notes, metric = page or folder / REPORT, defaultdict(list), dict[str, None](), ""
     for result in map(load, sorted((path.parent for path in folder.glob(f"point*/{RESULT}")), key=_in_order)):
-        metric = metric or result.config.target_metric
+        stated = result.config.target_metric
+        is_known = any(stated in method.metrics for method in result.methods.values())
+        metric = metric or (stated if stated and is_known else result.headline.name)
         notes |= dict.fromkeys([*result.notes[:1], *(note for note in result.notes if _is_general(note))])
         notes |= dict.fromkeys(filter(None, [result.data.credit]))
         for name, trace in _traces(result, metric):
@@ -108,7 +108,7 @@ def _traces(result: RunResult, metric: str) -> Iterator[tuple[str, _Trace]]:
         final = (
             (method.test_accuracy or method.edge_accuracy)
             if metric == "accuracy"
-            else getattr(method, metric, None)
+            else method.metrics.get(metric)
         )
         if costs[name]:
             yield name, _Trace(np.cumsum(costs[name], axis=0), np.array(scores[name]), final or np.nan)
@@ -142,35 +142,23 @@ def _figure(
 ) -> Picture:
     figure, [axes] = canvas()
     figure.set_size_inches(_SIZE_IN)
-    index, colour, tables, seen = list(_AXES).index(axis), colours(series), [], defaultdict[str, int](int)
+    index, style, tables = list(_AXES).index(axis), line_styles(series), []
     for label, traces in series.items():
-        band = _band(traces, index)
+        band, colour, name = _band(traces, index), style[label]["color"], printable(label)
         spent = np.array([np.mean([own.spent[-1, index] for own in traces])])
         end = _rows("final", spent, np.array([[own.final] for own in traces]))
         if len(band):
-            dash = _DASHES[seen[colour[label]] % len(_DASHES)]
-            axes.plot(
-                band["x"], band["mean"], dash, color=colour[label], label=printable(label), linewidth=1.5
-            )
-            axes.fill_between(
-                band["x"], band["low"], band["high"], color=colour[label], alpha=0.15, linewidth=0
-            )
-        own_label = None if len(band) else printable(label)
+            axes.plot(band["x"], band["mean"], label=name, color=colour, ls=style[label]["linestyle"], lw=1.6)
+            axes.fill_between(band["x"], band["low"], band["high"], color=colour, alpha=0.12, linewidth=0)
+        error = (end["high"] - end["mean"]).fillna(0)
         axes.errorbar(
-            spent,
-            end["mean"],
-            (end["high"] - end["mean"]).fillna(0),
-            fmt="o",
-            color=colour[label],
-            label=own_label,
-            markersize=4,
+            spent, end["mean"], error, fmt="o", color=colour, label=None if len(band) else name, ms=4
         )
-        seen[colour[label]] += 1
         tables.append(pd.concat([band, end]).assign(series=label))
     table = pd.concat(tables, ignore_index=True)
     ends = table.loc[table["kind"] == "final", "x"]
     axes.set(xlabel=_AXES[axis][0], ylabel=f"test {metric.replace('_', ' ')}")
-    axes.set_xscale("log" if ends.max() > _LOG_ABOVE_RATIO * ends.min() > 0 else "linear")
+    fit_scale(axes.xaxis, ends)
     # The first rounds' bands are far wider than what the figure is read for.
     low, high = table["mean"].quantile(0.02), table["mean"].quantile(0.98)
     if high > low:

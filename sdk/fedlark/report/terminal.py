@@ -17,7 +17,7 @@ _LOG_WIDTH = 100
 
 
 def print_result(result: Result, console: Console) -> None:
-    console.print(Text(tables.title(result), style="bold"))
+    console.print(Text(printable(tables.title(result)), style="bold"))
     console.print(Text(printable(tables.headline(result))))
     for table in tables.result_tables(result):
         print_table(table, console)

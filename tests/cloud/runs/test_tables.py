@@ -26,7 +26,7 @@ def test_a_gain_on_an_edge_counts_in_the_bin_nearer_to_zero():
 
 
 @pytest.mark.parametrize(
-    ("value", "text"), [(0, "0 J"), (999.9, "1 kJ"), (0.001234, "1.23 mJ"), (120, "120 J"), (2e-9, "2e-09 J")]
+    ("value", "text"), [(0, "0 J"), (999.9, "1 kJ"), (0.001234, "1.23 mJ"), (120, "120 J"), (2e-9, "2 nJ")]
 )
 def test_quantities(value, text):
     assert quantity(value, "J") == text

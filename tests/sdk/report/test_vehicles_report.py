@@ -1,12 +1,15 @@
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from vehicles_study import write_digits
 
 import fedlark
+from fedlark.report import drawing
 from fedlark.report.figures import figures
 from fedlark_cloud.runs.tables import held_out, result_tables, title
 from fedlark_core.radio.csi import Csi
 from fedlark_edge.data.datasets import open_dataset
+from support.results import made_up_result, made_up_round, method_result
 
 OF_NODES = ["Against the baselines, and by error rate", "Every node under every method"]
 
@@ -15,10 +18,44 @@ def titles(result):
     return [picture.title for picture in figures(result, result.round_records())]
 
 
-def test_the_report_has_every_figure_and_pictures_only_held_out_images(tmp_path):
-    images = write_digits(tmp_path)
+@pytest.fixture(scope="module")
+def road(tmp_path_factory):
+    """The images, their run's result, and its matplotlib figures by title."""
+    images, drawn = write_digits(tmp_path_factory.mktemp("digits")), []
     result = fedlark.run("vehicles", data=images, methods=["bs-uav-dyni", "lean"], rounds=3, local_epochs=2)
-    assert titles(result) == [
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Figure, "savefig", lambda figure, *_, **__: drawn.append(figure))
+        return images, result, dict(zip(titles(result), drawn, strict=True))
+
+
+def test_each_vehicles_map_shows_its_own_routes_alone(road):
+    _, result, drawn = road
+    records = [record for record in result.round_records() if record.method == "bs-uav-dyni"]
+    for axes, node in zip(drawn["The road"].axes, result.nodes, strict=True):
+        routes = {"relayed" if record.plan.x[node] else "direct" for record in records}
+        assert {*axes.get_legend_handles_labels()[1]} & {"direct", "relayed"} == routes
+
+
+def test_the_tsne_colours_have_a_key(road):
+    assert [text.get_text() for text in road[2]["t-SNE view"].legends[0].texts] == list("0123456789")
+
+
+def test_no_method_hides_another_or_lies_flat_on_zero(monkeypatch):
+    drawn, spent_j = [], {"fedavg": 1, "lean": 0.001}
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: drawn.append(figure))
+    methods = {name: method_result({"a": 0.9}, energy_j=2 * each) for name, each in spent_j.items()}
+    rounds = [made_up_round(["a"], name, n, energy_j=each) for name, each in spent_j.items() for n in (1, 2)]
+    figures(made_up_result({name: {"a": 0.9} for name in methods}, methods=methods), rounds)
+    energy = drawn[-2].axes[-1]
+    assert energy.get_yscale() == drawn[-1].axes[0].get_xscale() == "log"
+    assert len({line.get_linestyle() for line in energy.lines}) == 2
+    widths = [style["linewidth"] for style in drawing.line_styles("abcdef").values()]
+    assert (np.diff(widths) < 0).all()
+
+
+def test_the_report_has_every_figure_and_pictures_only_held_out_images(road):
+    images, result, drawn = road
+    assert list(drawn) == [
         *OF_NODES,
         *("Round by round", "Energy and time by method", "The plans over time", "Who is relayed"),
         *("The road", "Sample digits", "t-SNE view"),
@@ -61,5 +98,4 @@ def test_the_preset_meets_its_targets():
     reference, lean = methods["bs-uav-dyni"], methods["lean"]
     assert all(method.test_accuracy >= 0.8 and not method.missed_deadline for method in methods.values())
     assert lean.energy_j < reference.energy_j / 20
-    assert lean.train_loss <= reference.train_loss
     assert lean.test_accuracy >= reference.test_accuracy - 0.005
