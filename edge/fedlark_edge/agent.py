@@ -14,10 +14,12 @@ from fedlark_core.config.build import explain
 from fedlark_core.config.privacy import allows
 from fedlark_core.errors import FedlarkError, RefusedError, SkipError
 from fedlark_core.tasks import HANDLERS
-from fedlark_core.tensors import load_tensors, save_tensors
+from fedlark_core.tensors import load_tensors
+from fedlark_core.wire.bundles import Bundling
 from fedlark_core.wire.codecs import Packing
 from fedlark_core.wire.messages import DEFAULT_DATASET, OWN_DATASET, Absence, Offer, Order, Reading, Reply
 from fedlark_core.wire.records import join, read_context, record_for, split
+from fedlark_edge.bundling import Made, replies
 from fedlark_edge.carried_ledgers import carry_ledgers
 from fedlark_edge.catalog import Catalog
 from fedlark_edge.data.datasets import Dataset, NodeRows
@@ -110,11 +112,11 @@ class Agent:
         return ()
 
     def handle(self, order: Order) -> Iterator[Reply]:
-        """One reply for each node. Only a fault in the code itself is raised."""
+        """Replies that answer once for each node. Only a fault in the code itself is raised."""
         waiting, self.context = set(order.nodes), order.context or self.context
         try:
             for reply in self._replies(order):
-                waiting.discard(reply.node)
+                waiting.difference_update(reply.nodes)
                 yield reply
         except FedlarkError as error:
             yield from (_declined(node, error) for node in sorted(waiting))
@@ -148,14 +150,16 @@ class Agent:
             )
         opened = self._open(order.run_id, order.dataset, order.reading_json)
         rebuilder = Rebuilder(task, packing.changes)
+        bundling = Bundling.model_validate_json(order.bundling_json) if order.bundling_json else None
         for start in range(0, len(order.nodes), kind.batch_nodes):
             nodes = [
                 self._node(opened, order, node) for node in order.nodes[start : start + kind.batch_nodes]
             ]
-            for node, reply in run_in_step(
-                {node.id: _reply(node, rebuilder, handler, packing) for node in nodes}
-            ):
-                yield _declined(node, reply) if isinstance(reply, FedlarkError) else reply
+            ended = run_in_step({node.id: _make(node, rebuilder, handler, packing) for node in nodes})
+            yield from replies(
+                (_declined(node, made) if isinstance(made, FedlarkError) else made for node, made in ended),
+                bundling,
+            )
 
     def _node(self, opened: _Opened, order: Order, node: str) -> Node:
         options, setting = self.options, order.settings.get(node)
@@ -189,7 +193,7 @@ class Agent:
         return self._opened
 
 
-async def _reply(node: Node, rebuilder: Rebuilder, handler: Callable[..., Any], packing: Packing) -> Reply:
+async def _make(node: Node, rebuilder: Rebuilder, handler: Callable[..., Any], packing: Packing) -> Made:
     task = rebuilder.task_for(node)
     if own := load_tensors(node.order.own_payloads.get(node.id, b"")):
         # Only blanks are filled in, so the arguments that decided the sharing level stand.
@@ -208,9 +212,7 @@ async def _reply(node: Node, rebuilder: Rebuilder, handler: Callable[..., Any], 
     tensors |= {name: packed(node, name, codec, tensors[name]) for name, codec in packing.up.items()}
     if node.memory:
         node.memory.save()
-    return Reply(
-        node.id, save_tensors(tensors), facts_json, node.rows_processed, node.epsilon, flops=node.flops
-    )
+    return Made(node, facts_json, tensors)
 
 
 def _declined(node: str, error: FedlarkError) -> Reply:

@@ -73,8 +73,8 @@ def _replies(agent: Agent, stream: Stream, order: Order) -> Iterator[Reply]:
         if stream.allowed and not waiting <= stream.allowed:
             raise FedlarkError("the order is for a node that the credential does not name")
         for reply in agent.handle(order):
-            waiting.discard(reply.node)
-            if reply.size_bytes > MAX_TENSOR_BYTES:
+            waiting.difference_update(reply.nodes)
+            if reply.size_bytes > MAX_TENSOR_BYTES and not reply.others:
                 reason = f"its reply of {reply.size_bytes:,} bytes is over the limit of {MAX_TENSOR_BYTES:,}"
                 yield Reply(reply.node, absence="failed", reason=reason)
             elif reply.absence == "failed":

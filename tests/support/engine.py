@@ -1,6 +1,7 @@
 """The real engine, agent and planner in one process, with a seam for meddling with replies."""
 
 import threading
+from dataclasses import replace
 
 from fedlark.direct_fleet import DirectFleet
 from fedlark_cloud.rounds.run import Services
@@ -31,6 +32,9 @@ OWN_DATA = {"data.nodes": 24, "data.rows": 2500}
 class Rig:
     """`meddle(order, reply)` returns the reply that the cloud sees. `settings` may be a whole config."""
 
+    bundles = False
+    """Whether the agent may answer for many nodes at once."""
+
     def __init__(self, folder, settings=None, meddle=None, planner=None, observers=(), data=None, **options):
         folder.mkdir(exist_ok=True)
         small = SMALL if data is None else SMALL | OWN_DATA
@@ -48,6 +52,7 @@ class Rig:
         self.services = Services(self.runs, self, planner or DirectPlanner(), observers)
 
     def ask(self, order, timeout_s, check):
+        order = order if self.bundles else replace(order, bundling_json="")
         for reply in self._fleet.ask(order, timeout_s, check):
             reply = self.meddle(order, reply) if self.meddle else reply
             self.exchanges.append((order, reply))

@@ -69,6 +69,10 @@ class Dispatcher:
             link.take_answer(message.serving)
             return
         count = 1 if message.HasField("offer") else len(message.replies.replies)
+        if others := sum(len(reply.others) for reply in message.replies.replies):
+            if link.device:
+                raise FedlarkError("a device must answer for each of its nodes singly")
+            count += others
         if not 0 < count <= link.owed:
             raise FedlarkError("the agent sent what was not asked for")
         link.owed -= count
@@ -78,8 +82,10 @@ class Dispatcher:
         elif flight := self._flights.get(message.replies.order_id):
             awaited = []
             for reply in message.replies.replies:
-                if flight.sent.get(reply.node) is link:
-                    del flight.sent[reply.node]
+                nodes = {reply.node, *reply.others}
+                if len(nodes) > len(reply.others) and all(flight.sent.get(node) is link for node in nodes):
+                    for node in nodes:
+                        del flight.sent[node]
                     awaited.append(orders.read_reply(reply))
             flight.deliver(awaited)
 
@@ -163,7 +169,8 @@ class Dispatcher:
             for batch in _batches(flight.order, fenced):
                 context = flight.order.context * (flight.order.context != link.context)
                 link.context = context or link.context
-                link.send_parts(flight.shared_part, orders.own_part(flight.id, flight.order, batch, context))
+                own = orders.own_part(flight.id, flight.order, batch, context, may_bundle=not link.device)
+                link.send_parts(flight.shared_part, own)
         if missing:
             flight.deliver(missing)
         if flight.unsent:

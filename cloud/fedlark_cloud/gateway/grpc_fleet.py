@@ -110,7 +110,8 @@ class GrpcFleet:
                         break
                     continue
                 for reply in replies:
-                    del waiting[reply.node]
+                    for node in reply.nodes:
+                        del waiting[node]
                     yield reply
         finally:
             finish()

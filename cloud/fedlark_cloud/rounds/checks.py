@@ -10,7 +10,6 @@ from fedlark_core.arrays import Float32s, Tensors
 from fedlark_core.errors import FedlarkError
 from fedlark_core.radio.csi import Setting
 from fedlark_core.results import NodeSummary
-from fedlark_core.wire.messages import Reply
 
 Layout = Mapping[str, tuple[DTypeLike, tuple[int | None, ...]]]
 """Each tensor's type and shape, by name. A length of None may be anything."""
@@ -46,14 +45,14 @@ def check_tensors(tensors: Tensors, layout: Layout) -> None:
 
 def plausible_work(
     summaries: Mapping[str, NodeSummary], workload: Workload, planned: Mapping[str, Setting]
-) -> Callable[[Reply], bool]:
+) -> Callable[[str, int, float], bool]:
     """A node that claimed far more than its plan could run the clock out for all."""
 
-    def is_plausible(reply: Reply) -> bool:
-        own = summaries[reply.node]
-        rows = _ROWS_SLACK * (planned[reply.node].steps + 1) * workload.step_rows[reply.node] + own.train_rows
+    def is_plausible(node: str, claimed_rows: int, claimed_flops: float) -> bool:
+        own = summaries[node]
+        rows = _ROWS_SLACK * (planned[node].steps + 1) * workload.step_rows[node] + own.train_rows
         flops = _FLOPS_SLACK * (rows + own.validation_rows + own.test_rows) * (workload.row_flops or np.inf)
-        return reply.rows <= rows and reply.flops <= flops
+        return claimed_rows <= rows and claimed_flops <= flops
 
     return is_plausible
 

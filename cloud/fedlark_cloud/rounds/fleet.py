@@ -24,7 +24,7 @@ class Fleet(Protocol):
         """
 
     def ask(self, order: Order, timeout_s: float, check: Callable[[], None]) -> Iterator[Reply]:
-        """Yield exactly one reply for each node, as they come; `missing` where none came in time.
+        """Yield replies that answer once for each node, as they come; `missing` where none came in time.
 
         While it waits it calls `check` at least twice a second, which raises if the run must stop.
         """

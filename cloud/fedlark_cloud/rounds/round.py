@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, TypeVar, Unpack
 
 import numpy as np
 
-from fedlark_cloud.rounds.checks import norm, oversized, plausible_work
+from fedlark_cloud.rounds.checks import plausible_work
 from fedlark_cloud.rounds.clock import Clock
 from fedlark_cloud.rounds.cost import Tally
 from fedlark_cloud.rounds.exchange import Exchange, Options
+from fedlark_cloud.rounds.folding import Folding
 from fedlark_cloud.rounds.line import Line
 from fedlark_cloud.rounds.metering import Meter, luck, with_hovering
 from fedlark_cloud.rounds.reducers import Reducer
@@ -29,7 +30,6 @@ from fedlark_core.tasks.basic import Train, Update
 
 R = TypeVar("R")
 U = TypeVar("U", bound=Update)
-_FOLDED = np.zeros(0, np.float32)
 
 
 class RoundLostError(Exception):
@@ -96,28 +96,11 @@ class Round:
 
         With `into`, each update goes to that reducer and is emptied in its reply.
         """
-        parameters = slice(model.parameter_count)
-        model_norm, norms, own_check = norm(model.weights[parameters]), {}, options.get("check")
-
-        def fold(node: str, reply: U) -> None:
-            if into is not None and reply.update is not _FOLDED:
-                into.add(node, reply.update)
-                reply.update = _FOLDED
-
-        def check(node: str, reply: U) -> None:
-            if own_check:
-                own_check(node, reply)
-            norms[node] = norm(reply.update[parameters])
-            if norms[node] <= model_norm:  # Only a longer one has to wait, to be compared with the others.
-                fold(node, reply)
-
         layout = {"update": (np.float32, model.weights.shape), **options.get("layout", {})}
-        replies = self._exchange(task, {**options, "layout": layout, "check": check})
-        for node, reason in oversized(dict(sorted(norms.items())), self.steps, model_norm).items():
+        replies = self._exchange(task, {**options, "layout": layout}, folding := Folding(model, into))
+        for node, reason in folding.close(self.steps).items():
             replies.leave_out(self._line.run, node, "rejected", reason)
-        for node, reply in replies.items():
-            fold(node, reply)
-            self._norms[node] = norms[node]
+        self._norms |= folding.norms
         return self._counted(task, replies)
 
     def train(
@@ -207,16 +190,20 @@ class Round:
             self.losses = {node: float(fit[0]) for node, fit in fits.items()}
         return replies
 
-    def _exchange(self, task: Task[R], options: Options) -> Replies[R]:
+    def _exchange(self, task: Task[R], options: Options, folding: Folding | None = None) -> Replies[R]:
         line, run, workload = self._line, self._line.run, self.workload
         run.say("training" if any(self.steps.values()) else "uploading", len(self.steps))
-        settings = {node: replace(self._settings[node], steps=steps) for node, steps in self.steps.items()}
+        settings = {
+            node: own if (own := self._settings[node]).steps == steps else replace(own, steps=steps)
+            for node, steps in self.steps.items()
+        }
         everyone = len(workload.step_rows)
         exchange = Exchange(
             *(run, line.address(self._stage, self.number), task, list(settings), options, line.held),
             keep=workload.keeps_nodes or run.wanted_nodes(workload.participation, everyone) == everyone,
             settings=settings,
             is_plausible=plausible_work(run.summaries, workload, self._settings),
+            folding=folding,
         )
         replies = exchange.ask()
         self._context_bytes += exchange.context_bytes

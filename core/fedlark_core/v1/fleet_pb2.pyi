@@ -292,6 +292,7 @@ class Order(_message.Message):
     SAFE_EXCHANGE_FIELD_NUMBER: _builtins.int
     CODECS_JSON_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
+    BUNDLING_JSON_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """Grows with every order."""
     run_id: _builtins.str
@@ -311,6 +312,8 @@ class Order(_message.Message):
     """How some tensors of the task and of the reply are packed."""
     context: _builtins.bytes
     """The blueprints of the task's models, compressed. Empty: the last that came on this stream."""
+    bundling_json: _builtins.str
+    """If it is given, a reply may be a bundle for many nodes. A device is never given it."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Order.Node]: ...
     def __init__(
@@ -331,10 +334,11 @@ class Order(_message.Message):
         safe_exchange: _builtins.int = ...,
         codecs_json: _builtins.str = ...,
         context: _builtins.bytes = ...,
+        bundling_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["codecs_json", b"codecs_json", "context", b"context", "dataset", b"dataset", "exchange", b"exchange", "id", b"id", "method", b"method", "nodes", b"nodes", "payload", b"payload", "reading_json", b"reading_json", "round", b"round", "run_id", b"run_id", "safe_exchange", b"safe_exchange", "stage", b"stage", "task_json", b"task_json", "task_kind", b"task_kind"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bundling_json", b"bundling_json", "codecs_json", b"codecs_json", "context", b"context", "dataset", b"dataset", "exchange", b"exchange", "id", b"id", "method", b"method", "nodes", b"nodes", "payload", b"payload", "reading_json", b"reading_json", "round", b"round", "run_id", b"run_id", "safe_exchange", b"safe_exchange", "stage", b"stage", "task_json", b"task_json", "task_kind", b"task_kind"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -408,6 +412,7 @@ class Reply(_message.Message):
     ABSENCE_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     FLOPS_FIELD_NUMBER: _builtins.int
+    OTHERS_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     payload: _builtins.bytes
     facts_json: _builtins.str
@@ -419,6 +424,10 @@ class Reply(_message.Message):
     reason: _builtins.str
     flops: _builtins.float
     """Of all its passes over rows."""
+    @_builtins.property
+    def others(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """More nodes that it answers for. The payload is then a bundle, and the other fields are empty."""
+
     def __init__(
         self,
         *,
@@ -430,10 +439,11 @@ class Reply(_message.Message):
         absence: _builtins.str = ...,
         reason: _builtins.str = ...,
         flops: _builtins.float = ...,
+        others: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "epsilon", b"epsilon"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "absence", b"absence", "epsilon", b"epsilon", "facts_json", b"facts_json", "flops", b"flops", "node", b"node", "payload", b"payload", "reason", b"reason", "rows", b"rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "absence", b"absence", "epsilon", b"epsilon", "facts_json", b"facts_json", "flops", b"flops", "node", b"node", "others", b"others", "payload", b"payload", "reason", b"reason", "rows", b"rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__epsilon: _TypeAlias = _typing.Literal["epsilon"]  # noqa: Y015
     _WhichOneofArgType__epsilon: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon"]  # noqa: Y015

@@ -77,6 +77,8 @@ class Order:
     codecs_json: str = ""
     context: bytes = b""
     """The blueprints of the task's models. On the wire it is empty if it is the one last sent."""
+    bundling_json: str = ""
+    """If it is given, an agent of the operator's own may answer for many nodes in one reply."""
     settings: Mapping[str, Setting] = field(default_factory=dict)
     """Each node's part of the round's plan."""
     own_payloads: Mapping[str, bytes] = field(default_factory=dict)
@@ -99,6 +101,12 @@ class Reply:
     reason: str = ""
     flops: float = 0
     """Of all its passes over rows."""
+    others: tuple[str, ...] = ()
+    """More nodes that it answers for. Its payload is then a `Bundle`, which holds all else."""
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return self.node, *self.others
 
     @property
     def size_bytes(self) -> int:

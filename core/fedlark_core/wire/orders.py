@@ -25,9 +25,12 @@ def shared_part(order: Order) -> bytes:
     return pb.CloudMessage(order=shared).SerializeToString()
 
 
-def own_part(order_id: int, order: Order, fences: Mapping[str, int], context: bytes) -> bytes:
+def own_part(
+    order_id: int, order: Order, fences: Mapping[str, int], context: bytes, may_bundle: bool = False
+) -> bytes:
     message = pb.CloudMessage()
     message.order.id, message.order.context = order_id, context
+    message.order.bundling_json = order.bundling_json * may_bundle
     for node, fence in fences.items():
         setting = pb.Setting(**asdict(order.settings[node])) if node in order.settings else None
         message.order.nodes.add(node=node, setting=setting, payload=order.own_payloads.get(node), fence=fence)
@@ -39,6 +42,7 @@ def read_order(order: pb.Order) -> Order:
     return Order(
         **{name: getattr(order, name) for name in _SHARED},
         context=order.context,
+        bundling_json=order.bundling_json,
         nodes=tuple(own.node for own in order.nodes),
         settings={node: Setting(s.f_hz, s.p_w, s.relayed, s.steps, s.eta) for node, s in settings.items()},
         own_payloads={own.node: own.payload for own in order.nodes},
@@ -52,6 +56,8 @@ def write_reply(reply: Reply) -> pb.Reply:
 
 
 def read_reply(reply: pb.Reply) -> Reply:
+    if reply.others:
+        return Reply(reply.node, reply.payload, others=tuple(reply.others))
     if reply.absence not in _AGENT_ABSENCES:
         return Reply(reply.node, absence="rejected", reason="its reply gives an unknown cause")
     epsilon = reply.epsilon if reply.HasField("epsilon") else None
