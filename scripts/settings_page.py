@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
-
 from fedlark.plugins import load_plugins
 from fedlark_core.config.build import build_config
+from fedlark_core.config.listing import Leaf, leaves
 from fedlark_core.config.methods import METHODS, settings_of
 from fedlark_core.config.presets import PRESETS
 
@@ -20,16 +19,7 @@ Every key that `--set`, a TOML file, `fedlark.run` and `POST /v1/runs` accept. T
 """
 
 
-def leaves(section: BaseModel, prefix: str = "") -> Iterator[tuple[str, Any, str]]:
-    for name, field in type(section).model_fields.items():
-        value = getattr(section, name)
-        if isinstance(value, BaseModel):
-            yield from leaves(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value, " ".join((field.description or "").split())
-
-
-def settings(preset: str) -> Iterator[tuple[str, Any, str]]:
+def settings(preset: str) -> Iterator[Leaf]:
     """The run's own, then each built-in method's."""
     load_plugins(())
     built_in = {
@@ -38,7 +28,7 @@ def settings(preset: str) -> Iterator[tuple[str, Any, str]]:
         if own.settings and own.settings.__module__.startswith("fedlark_methods")
     }
     config = build_config(preset, {"methods": list(built_in)})
-    yield from (leaf for leaf in leaves(build_config(preset)) if leaf[0] != "unused")
+    yield from leaves(build_config(preset))
     for section, name in sorted({own.section: name for name, own in built_in.items()}.items()):
         yield from leaves(settings_of(name, config), f"{section}.")
 
@@ -50,9 +40,9 @@ def shown(value: Any) -> str:
 
 
 def render() -> str:
-    by_preset = {name: {key: value for key, value, _ in settings(name)} for name in PRESETS}
+    by_preset = {name: {key: value for key, value, *_ in settings(name)} for name in PRESETS}
     tables: dict[str, list[str]] = {}
-    for key, default, meaning in settings("frames"):
+    for key, default, meaning, _ in settings("frames"):
         others = [
             f"{name}: {shown(values[key])}" for name, values in by_preset.items() if values[key] != default
         ]

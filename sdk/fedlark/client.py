@@ -13,7 +13,16 @@ from pydantic import BaseModel, ValidationError
 
 from fedlark.admin_token import DEFAULT_PORT, local_tokens
 from fedlark_cloud.gateway.devices import Device
-from fedlark_cloud.rest.models import Agent, Error, IssuedDevice, Node, Page, RoundSummary, Status
+from fedlark_cloud.rest.models import (
+    Agent,
+    Error,
+    IssuedDevice,
+    Node,
+    Page,
+    RoundSummary,
+    RunAbsences,
+    Status,
+)
 from fedlark_cloud.storage.run_store import OPEN_STATES, RunRecord, State
 from fedlark_core.config.build import explain
 from fedlark_core.errors import FedlarkError, UnavailableError
@@ -122,6 +131,9 @@ class Client:
 
     def nodes(self, run_id: str | None = None) -> list[Node]:
         return self._all(Page[Node], "/v1/nodes", run=run_id)
+
+    def absences(self, run_id: str) -> RunAbsences:
+        return self._call(RunAbsences, "GET", f"/v1/runs/{_segment(run_id)}/absences")
 
     def agents(self) -> list[Agent]:
         return self._all(Page[Agent], "/v1/agents")

@@ -11,6 +11,7 @@ from fedlark.report.html import render_html
 from fedlark.report.terminal import format_result
 from fedlark_cloud.gateway.grpc_fleet import GrpcFleet
 from fedlark_cloud.gateway.grpc_planner import GrpcPlanner
+from fedlark_cloud.rest.access import Access
 from fedlark_cloud.rest.app import create_app
 from fedlark_cloud.rest.monitor import Monitor
 from fedlark_cloud.rest.server import serving
@@ -50,7 +51,7 @@ def running_cloud(settings: CloudSettings) -> Iterator[None]:
     identity = Identity.load(home.cloud, publish=home.edge_credential)
     with ExitStack() as stack:
         store = stack.enter_context(closing(RedisStore(settings.redis_url, settings.redis_password_file)))
-        # Devices and fences stay beside the key, so that wiping Redis cannot undo a revocation or a fence.
+        # Devices, fences and sessions stay beside the key, so that they do not depend on Redis.
         gateway_store = stack.enter_context(closing(SqliteStore(home.cloud / "gateway.sqlite")))
         fleet = stack.enter_context(
             closing(GrpcFleet(settings.gateway, identity, gateway_store, settings.grace_s))
@@ -59,7 +60,8 @@ def running_cloud(settings: CloudSettings) -> Iterator[None]:
         runs = RunStore(store)
         monitor = Monitor(runs, fleet, format_result)
         queue = RunQueue(Services(runs, fleet, planner, monitor.observers, settings.device))
-        app = create_app(queue, monitor, keep_secret(home.admin_token), render_html)
+        access = Access(keep_secret(home.admin_token), gateway_store, settings.public_url)
+        app = create_app(queue, monitor, access, render_html)
         stack.enter_context(serving(app, settings.host, settings.port, settings.public_url))
         log.info("agents can join on port %d", fleet.port)
         _prepare_store(store, queue, settings.runs)

@@ -2,7 +2,7 @@
 
 import threading
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import httpx
 
@@ -12,6 +12,7 @@ from fedlark.report.html import render_html
 from fedlark.report.terminal import format_result
 from fedlark_cloud.gateway.devices import Devices
 from fedlark_cloud.gateway.link import AgentView
+from fedlark_cloud.rest.access import Access
 from fedlark_cloud.rest.app import create_app
 from fedlark_cloud.rest.monitor import Monitor
 from fedlark_cloud.rest.server import serving
@@ -69,6 +70,16 @@ class OneAgent:
             check()
         return self._agent.handle(order)
 
+    def silence(self, is_silent):
+        """From now on a node gives no reply to an order if `is_silent(order, node)`."""
+        ask = self.ask
+        self.ask = lambda order, *rest: [
+            replace(reply, absence="missing", reason="no agent holds it")
+            if is_silent(order, reply.node)
+            else reply
+            for reply in ask(order, *rest)
+        ]
+
 
 @dataclass
 class Cloud:
@@ -106,7 +117,7 @@ def running_cloud(folder, port=0):
         runs, fleet = RunStore(store), OneAgent(folder, store)
         monitor = Monitor(runs, fleet, format_result)
         queue = RunQueue(Services(runs, fleet, DirectPlanner(), monitor.observers))
-        app = create_app(queue, monitor, TOKEN, render_html)
+        app = create_app(queue, monitor, Access(TOKEN, store), render_html)
         queue.start()
         with closing(queue), serving(app, "127.0.0.1", port) as port:
             url = f"http://127.0.0.1:{port}"

@@ -7,7 +7,7 @@ from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
-from fedlark_cloud.rest import dashboard, fleet_routes, output_routes, run_routes
+from fedlark_cloud.rest import dashboard, fleet_routes, output_routes, run_routes, settings_routes
 from fedlark_cloud.rest.access import Access
 from fedlark_cloud.rest.errors import documented, handle_errors
 from fedlark_cloud.rest.guard import MAX_BODY_BYTES, Guard
@@ -18,7 +18,7 @@ from fedlark_cloud.rest.status_routes import event_routes, open_routes
 from fedlark_cloud.runs.queue import RunQueue
 
 
-def create_app(queue: RunQueue, monitor: Monitor, token: str, render_report: RenderReport) -> FastAPI:
+def create_app(queue: RunQueue, monitor: Monitor, access: Access, render_report: RenderReport) -> FastAPI:
     app = FastAPI(
         title="fedlark",
         version=version("fedlark"),
@@ -30,14 +30,15 @@ def create_app(queue: RunQueue, monitor: Monitor, token: str, render_report: Ren
         generate_unique_id_function=lambda route: route.name,
         responses={429: {"model": Error, "description": "A rate limit was passed."}},
     )
-    access = app.state.access = Access(token)
+    app.state.access = access
     app.state.events = monitor.events
     # Guard checks the token. This dependency only tells OpenAPI which routes need it.
     bearer = HTTPBearer(scheme_name="token", description="The admin token.", auto_error=False)
     guarded = APIRouter(dependencies=[Security(bearer)], responses=documented(401, 403, 422, 503))
     guarded.include_router(run_routes.routes(queue, monitor.events))
-    guarded.include_router(event_routes(queue, monitor))
-    guarded.include_router(output_routes.routes(queue, render_report))
+    guarded.include_router(settings_routes.routes())
+    guarded.include_router(event_routes(queue, monitor, access))
+    guarded.include_router(output_routes.routes(queue, monitor.absences, render_report))
     guarded.include_router(fleet_routes.routes(queue, monitor))
     for router in (open_routes(queue, monitor), guarded, dashboard.routes(access)):
         app.include_router(router)

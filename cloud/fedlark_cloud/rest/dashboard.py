@@ -25,7 +25,7 @@ def routes(access: Access) -> APIRouter:
         if not access.admits(secret.strip()):
             return sign_in_page(was_wrong=bool(secret))
         response = RedirectResponse("./", 303)
-        access.start_session(response, request.url.scheme == "https")
+        access.start_session(request, response)
         return response
 
     @router.get("/")
@@ -36,15 +36,17 @@ def routes(access: Access) -> APIRouter:
     async def sign_in_by_link(request: Request, code: str = "") -> Response:
         return sign_in(request, code)
 
+    # The form posts to its page's own address, so that the browser keeps the run named after the #.
+    @router.post("/")
     @router.post(SIGN_IN_PATH)
     async def sign_in_by_form(request: Request) -> Response:
         form = parse_qs((await request.body()).decode("latin-1"))
         return sign_in(request, form.get("token", [""])[0])
 
     @router.post("/sign-out")
-    async def sign_out() -> Response:
+    async def sign_out(request: Request) -> Response:
         response = Response(status_code=204)
-        access.end_session(response)
+        access.end_session(request, response)
         return response
 
     return router

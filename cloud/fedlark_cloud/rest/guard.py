@@ -22,7 +22,7 @@ _HEADERS = {
         "base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "no-referrer",
+    "Referrer-Policy": "same-origin",
     "Cache-Control": "private, no-cache",
 }
 
@@ -44,16 +44,17 @@ class Guard:
 
     def _refusal(self, request: Request) -> Response | None:
         path, has_token = request.scope["path"], self._access.has_token(request)
-        is_operator = request.state.is_operator = has_token or self._access.has_session(request)
+        is_operator = request.state.is_operator = self._access.is_operator(request)
         kind = "open" if path in OPEN_PATHS else "operator" if is_operator else "stranger"
         if self._count(kind, request.client.host if request.client else "") > REQUESTS_PER_S[kind]:
             return error_response(429, f"over {REQUESTS_PER_S[kind]} requests a second", {"Retry-After": "1"})
-        if kind == "stranger" and path != SIGN_IN_PATH:
+        is_signing_in = path == SIGN_IN_PATH or (path, request.method) == ("/", "POST")
+        if kind == "stranger" and not is_signing_in:
             if path == "/":
                 return sign_in_page()
             detail = "this route needs the admin token, as `Authorization: Bearer TOKEN`"
             return error_response(401, detail, {"WWW-Authenticate": "Bearer"})
-        is_change = request.method not in ("GET", "HEAD") and path != SIGN_IN_PATH
+        is_change = request.method not in ("GET", "HEAD") and not is_signing_in
         if kind == "operator" and is_change and not has_token and CSRF_HEADER not in request.headers:
             return error_response(403, f"a browser session must send the {CSRF_HEADER} header with a change")
         if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:

@@ -1,6 +1,6 @@
 """The bodies of requests and responses. The Python client shares them, so this imports no web framework."""
 
-from typing import Generic, Literal, Self, TypeVar
+from typing import Annotated, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
@@ -61,7 +61,34 @@ class Submission(Body, extra="forbid", defer_build=False):
         default={}, examples=[{"methods": ["local", "fedavg"], "rounds": 5, "privacy.epsilon": 2}]
     )
     """Overrides of the preset, nested or with dotted keys. They can name no path and no code."""
+    assignments: list[Annotated[str, Field(max_length=100_000)]] = Field(
+        default=[], max_length=1000, examples=[["seed=1"]]
+    )
+    """More overrides, as they are typed after `--set`. They win over `settings`."""
     name: str = Field("", max_length=200, examples=["five rounds"])
+
+
+class Setting(Body):
+    key: str = Field(examples=["privacy.epsilon"])
+    help: str
+    default: JsonValue
+    choices: list[JsonValue]
+    """All its values, if they are few."""
+    is_text: bool
+    is_optional: bool
+    """Whether `none` unsets it."""
+
+
+class Fault(Body):
+    key: str | None
+    """The assignment that it is about, if it names one."""
+    detail: str
+
+
+class Check(Body):
+    faults: list[Fault]
+    unused: list[str]
+    """Settings that were given, but have no effect on these methods."""
 
 
 class Preset(Body):
@@ -80,9 +107,11 @@ class RoundSummary(Body):
     round: int
     wall_s: float
     energy_j: float
+    energy_parts_j: dict[str, float] | None = None
     time_s: float
     remaining_s: float
     uplink_bytes: int
+    downlink_bytes: int | None = None
     late: bool
     eta: float
     steps: int
@@ -121,7 +150,30 @@ class Node(Body):
     gain_over_local: dict[str, float] = {}
     """Its accuracy less that of its `local` model, by finished method."""
     left_out: str | None = None
-    """The latest reason that it missed part of the run."""
+    """Why it is out of the run's latest round or step. The run's `absences` has the earlier ones."""
+
+
+class LeftOut(Body):
+    """Nodes that missed the same part of a run, for the same reason."""
+
+    method: str | None
+    when: Literal["whole run", "rounds", "outside rounds", "latest"]
+    """`outside rounds` are statistics and scores. `latest` is the step at which the run stands or stopped."""
+    rounds: list[tuple[int, int]] = Field(default=[], examples=[[(3, 5), (9, 9)]])
+    """The first and the last round of each stretch."""
+    reason: str
+    nodes: list[str]
+
+
+class RunAbsences(Body):
+    refused: dict[str, str]
+    """Methods that could not run, and why."""
+    left_out: list[LeftOut]
+
+
+class StoreState(Body):
+    problem: str | None
+    """Why the store cannot be used; null once it can again."""
 
 
 class Agent(Body):

@@ -2,27 +2,10 @@
 
 from collections.abc import Mapping
 
+from fedlark_cloud.rest.absences import Absences
 from fedlark_cloud.rest.models import Node
-from fedlark_cloud.rounds.run import Observer
 from fedlark_cloud.storage.run_store import RunRecord, RunStore
 from fedlark_core.results import Result, RoundRecord
-from fedlark_core.wire.messages import Absence
-
-
-class Absences(Observer):
-    """Why nodes were left out of the run in progress, before a round or a result has recorded it."""
-
-    def __init__(self) -> None:
-        self._latest: tuple[str, dict[str, str]] = "", {}
-
-    def node_left_out(self, run_id: str, node: str, absence: Absence, reason: str) -> None:
-        if self._latest[0] != run_id:
-            self._latest = run_id, {}
-        self._latest[1][node] = reason
-
-    def of(self, run_id: str) -> dict[str, str]:
-        latest_id, reasons = self._latest
-        return reasons.copy() if latest_id == run_id else {}
 
 
 def node_views(
@@ -32,10 +15,7 @@ def node_views(
     result = runs.result(record.id) if record else None
     last = sum(record.rounds.values()) - 1 if record else -1
     latest = next(runs.rounds(record, last), None) if record and last >= 0 else None
-    reasons = dict(result.skipped) if result else {}
-    for method in result.methods.values() if result else ():
-        reasons |= method.dropped
-    reasons |= (latest.dropped if latest else {}) | (absences.of(record.id) if record else {})
+    reasons = (latest.dropped if latest else {}) | (absences.at_present(record, result) if record else {})
     ids = {*holders, *reasons, *(result.nodes if result else ()), *(latest.channel.gain_bs if latest else ())}
     nodes = [Node(id=node, agent=holders.get(node), left_out=reasons.get(node)) for node in sorted(ids)]
     for node in nodes:

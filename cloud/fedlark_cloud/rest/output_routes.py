@@ -6,8 +6,9 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import HTMLResponse
 
+from fedlark_cloud.rest.absences import Absences
 from fedlark_cloud.rest.errors import documented
-from fedlark_cloud.rest.models import Page, RoundSummary
+from fedlark_cloud.rest.models import Page, RoundSummary, RunAbsences
 from fedlark_cloud.rest.paging import DEFAULT_LIMIT, Limit, Offset, page
 from fedlark_cloud.rest.run_routes import RunId, find_run
 from fedlark_cloud.runs.queue import RunQueue
@@ -22,7 +23,7 @@ MAX_PAGE_NODES = 25_000
 _BINARY = "application/octet-stream"
 
 
-def routes(queue: RunQueue, render_report: RenderReport) -> APIRouter:
+def routes(queue: RunQueue, absences: Absences, render_report: RenderReport) -> APIRouter:
     router = APIRouter(prefix="/v1/runs/{run_id}", tags=["outputs"], responses=documented(404))
     runs = queue.runs
 
@@ -72,6 +73,15 @@ def routes(queue: RunQueue, render_report: RenderReport) -> APIRouter:
     def get_tables(run_id: RunId) -> list[Table]:
         """The result as the terminal and the report show it. Every cell is plain text."""
         return result_tables(result_of(find_run(queue, run_id)))
+
+    @router.get("/absences")
+    def get_absences(run_id: RunId) -> RunAbsences:
+        """Refused methods, and the nodes left out with their rounds, whatever the state of the run."""
+        record = find_run(queue, run_id)
+        result = runs.result(record.id)
+        return RunAbsences(
+            refused=result.refused if result else {}, left_out=absences.history(record, result)
+        )
 
     @router.get("/report", response_class=HTMLResponse, responses=documented(409))
     def get_report(run_id: RunId) -> Response:

@@ -69,7 +69,7 @@ class ProgressLog(Observer):
         if self._node_lines <= _MOST_NODE_LINES:
             log.warning("run %s: node %r left out (%s): %r", run_id, node, absence, reason)
         elif self._node_lines == _MOST_NODE_LINES + 1:
-            log.warning("run %s: more nodes were left out; /v1/nodes names them", run_id)
+            log.warning("run %s: more nodes were left out; /v1/runs/%s/absences names them", run_id, run_id)
 
     def _say_once(self, line: str) -> None:
         if line not in self._said:

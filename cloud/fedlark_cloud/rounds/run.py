@@ -44,6 +44,9 @@ class Observer:
     def method_closed(self, run_id: str, method: str, scoring: Cost) -> None:
         """What the method spent after its last round has been added to that round's record."""
 
+    def nodes_enrolled(self, run_id: str, skipped: dict[str, str]) -> None:
+        """The run's nodes are fixed. These take no part at all, for these reasons."""
+
     def node_left_out(self, run_id: str, node: str, absence: Absence, reason: str) -> None:
         """A node gave no usable reply to one task."""
 

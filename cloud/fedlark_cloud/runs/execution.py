@@ -93,6 +93,8 @@ def _enrol(run: Run) -> _Enrolment:
     for finding in () if earlier else enrolment.roster.findings:
         log.warning("Warning: %s", finding)
     run.save({"enrolment": enrolment.model_dump_json().encode()})
+    for observer in run.services.observers:
+        observer.nodes_enrolled(run.record.id, enrolment.skipped)
     return enrolment
 
 

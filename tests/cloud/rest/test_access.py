@@ -1,10 +1,15 @@
 import re
 import time
+from contextlib import closing
 
 import httpx
 import pytest
+from starlette.datastructures import Headers
+from starlette.requests import Request
+from starlette.responses import Response
 
 from fedlark_cloud.rest import access, guard
+from fedlark_cloud.storage.store import SqliteStore
 from fedlark_core.wire.credentials import Credential
 from support.web import SMALL, TOKEN, running_cloud
 
@@ -86,9 +91,46 @@ def test_an_expired_or_altered_session_is_refused(cloud, monkeypatch):
     monkeypatch.setattr(access, "SESSION_S", -1)
     with stranger(cloud) as http:
         name, value = http.get(cloud.link).headers["set-cookie"].split(";")[0].split("=")
-        expiry, signature = value.split(".")
-        for forged in (value, f"{int(expiry) + 9999}.{signature}", "soon.", ""):
+        for forged in (value, f"{value}x", ""):
             assert http.get("/v1/runs", headers={"Cookie": f"{name}={forged}"}).status_code == 401
+
+
+def test_a_session_outlives_a_restart_but_a_signed_out_cookie_never_works_again(tmp_path):
+    def signed_in(cloud):
+        with stranger(cloud) as http:
+            return {"Cookie": http.get(cloud.link).headers["set-cookie"].split(";")[0], "X-Fedlark": "1"}
+
+    def statuses(cloud):
+        with stranger(cloud) as http:
+            started = http.post("/v1/runs", json={"settings": SMALL}, headers=ended)
+            return started.status_code, http.get("/v1/runs", headers=kept).status_code
+
+    with running_cloud(tmp_path) as cloud, stranger(cloud) as http:
+        ended, kept = signed_in(cloud), signed_in(cloud)
+        with http.stream("GET", "/v1/events", headers=ended) as events:
+            assert http.post("/sign-out", headers=ended).status_code == 204
+            assert events.read().count(b"event: status") <= 2
+        assert statuses(cloud) == (401, 200)
+    with running_cloud(tmp_path) as cloud:
+        assert statuses(cloud) == (401, 200)
+
+
+@pytest.mark.parametrize(
+    ("headers", "public_url", "is_secure"),
+    [
+        ({}, None, False),
+        ({"X-Forwarded-Proto": "https, http"}, None, True),
+        ({"Forwarded": "for=192.0.2.1;proto=https"}, None, True),
+        ({"Origin": "https://fedlark.example"}, None, True),
+        ({}, "https://fedlark.example", True),
+        ({"Origin": "http://127.0.0.1:8000"}, "https://fedlark.example", False),
+    ],
+)
+def test_the_cookie_is_secure_behind_a_tls_proxy_at_any_address(tmp_path, headers, public_url, is_secure):
+    scope = {"type": "http", "scheme": "http", "path": "/", "headers": Headers(headers).raw}
+    with closing(SqliteStore(tmp_path / "store")) as store:
+        access.Access(TOKEN, store, public_url).start_session(Request(scope), response := Response())
+    assert ("Secure" in response.headers["set-cookie"]) == is_secure
 
 
 def test_a_flood_of_wrong_tokens_is_limited_and_does_not_lock_the_operator_out(cloud, monkeypatch):

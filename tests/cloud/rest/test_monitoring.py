@@ -60,7 +60,6 @@ def test_a_rejected_update_is_counted_and_logged_by_name(cloud, caplog):
         until(lambda: "edge %" in caplog.text)
     assert values(cloud)["fedlark_rejected_updates_total",] == 1
     assert "node 'link01' left out (rejected)" in caplog.text and "fedavg round 1: 4 nodes" in caplog.text
-    assert [node.id for node in cloud.client.nodes() if node.left_out] == ["link01"]
 
 
 @contextmanager

@@ -50,8 +50,10 @@ def test_nodes_join_the_agent_the_last_round_and_the_scores(finished):
 def test_nodes_show_privacy_spent_and_why_they_were_left_out(cloud):
     scores = {"a": 0.8, "b": 0.7}
     result = made_up_result({"fedavg": scores}, skipped={"c": "no rows"})
-    result.methods["fedavg"] = method_result(scores, dropped={"b": "it sent NaN"})
-    cloud.store_run(result, [made_up_round(["a"], "dp-fed", epsilon={"a": 1.5})])
+    result.methods["fedavg"] = method_result(scores)
+    cloud.store_run(
+        result, [made_up_round(["a"], "dp-fed", epsilon={"a": 1.5}, dropped={"b": "it sent NaN"})]
+    )
     seen = [(node.id, node.epsilon, node.left_out) for node in cloud.client.nodes(result.run_id)]
     assert seen == [("a", {"dp-fed": 1.5}, None), ("b", {}, "it sent NaN"), ("c", {}, "no rows")]
 
