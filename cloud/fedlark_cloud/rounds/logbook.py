@@ -4,6 +4,7 @@ from typing import Any
 
 from fedlark_cloud.rounds.cost import Tallies, Tally
 from fedlark_cloud.rounds.run import Run
+from fedlark_cloud.storage.round_records import to_stored
 from fedlark_cloud.storage.run_store import bucket, round_key
 from fedlark_cloud.storage.store import Writes
 from fedlark_core.results import Cost, RoundRecord
@@ -56,6 +57,4 @@ class Logbook:
 
     def _lines(self, records: list[RoundRecord]) -> Writes:
         place = bucket(self._run.record.id, "rounds")
-        return {
-            (place, round_key(each.method, each.round)): each.model_dump_json().encode() for each in records
-        }
+        return {(place, round_key(each.method, each.round)): to_stored(each) for each in records}

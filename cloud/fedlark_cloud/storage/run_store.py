@@ -9,6 +9,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from fedlark_cloud.storage.round_records import from_stored
 from fedlark_cloud.storage.store import Store, Writes
 from fedlark_core.config.run import RunConfig
 from fedlark_core.errors import FedlarkError
@@ -136,11 +137,7 @@ class RunStore:
             yield from self.rounds_at(record.id, page)
 
     def rounds_at(self, run_id: str, keys: Sequence[str]) -> list[RoundRecord]:
-        return [
-            RoundRecord.model_validate_json(blob)
-            for blob in self.store.get(bucket(run_id, "rounds"), keys)
-            if blob
-        ]
+        return [from_stored(blob) for blob in self.store.get(bucket(run_id, "rounds"), keys) if blob]
 
     def result(self, run_id: str) -> Result | None:
         """What has finished so far; None before the first method has."""
