@@ -22,13 +22,14 @@ from fedlark_core.wire.records import join, read_context, record_for, split
 from fedlark_edge.bundling import Made, replies
 from fedlark_edge.carried_ledgers import carry_ledgers
 from fedlark_edge.catalog import Catalog
+from fedlark_edge.commits import Commits
 from fedlark_edge.data.datasets import Dataset, NodeRows
 from fedlark_edge.data.inspection import findings
 from fedlark_edge.node import Holding, Node
 from fedlark_edge.options import EdgeOptions
 from fedlark_edge.packing import Rebuilder, packed
 from fedlark_edge.snapshots import load_snapshot, save_snapshot
-from fedlark_edge.stacking import run_in_step
+from fedlark_edge.stacking import run_in_step, together
 from fedlark_edge.state import NodeState
 
 log = logging.getLogger(__name__)
@@ -152,21 +153,21 @@ class Agent:
         rebuilder = Rebuilder(task, packing.changes)
         bundling = Bundling.model_validate_json(order.bundling_json) if order.bundling_json else None
         for start in range(0, len(order.nodes), kind.batch_nodes):
-            nodes = [
-                self._node(opened, order, node) for node in order.nodes[start : start + kind.batch_nodes]
-            ]
-            ended = run_in_step({node.id: _make(node, rebuilder, handler, packing) for node in nodes})
-            yield from replies(
-                (_declined(node, made) if isinstance(made, FedlarkError) else made for node, made in ended),
-                bundling,
-            )
+            with Commits() as commits:
+                ids = order.nodes[start : start + kind.batch_nodes]
+                nodes = [self._node(opened, order, node, commits if len(ids) > 1 else None) for node in ids]
+                ended = run_in_step({node.id: _make(node, rebuilder, handler, packing) for node in nodes})
+                results = (
+                    _declined(id_, made) if isinstance(made, FedlarkError) else made for id_, made in ended
+                )
+                yield from replies(results, bundling)
 
-    def _node(self, opened: _Opened, order: Order, node: str) -> Node:
+    def _node(self, opened: _Opened, order: Order, node: str, commits: Commits | None) -> Node:
         options, setting = self.options, order.settings.get(node)
         if setting and options.on_setting:
             options.on_setting(node, setting)
         fence = order.fences.get(node, 0)
-        store = NodeState(options.state_dir, order.dataset, node, fence, options.cap, self.cloud)
+        store = NodeState(options.state_dir, order.dataset, node, fence, options.cap, self.cloud, commits)
         steps = setting.steps if setting else 0
         return Node(node, steps, opened.seed, order, options, opened.dataset, store, opened.hold)
 
@@ -212,7 +213,14 @@ async def _make(node: Node, rebuilder: Rebuilder, handler: Callable[..., Any], p
     tensors |= {name: packed(node, name, codec, tensors[name]) for name, codec in packing.up.items()}
     if node.memory:
         node.memory.save()
+    if node.store.commits and node.id in node.store.commits.latest:
+        await together(_let_others_write, None, None)
+        node.store.settle()  # No reply leaves before what it stands on is on disk.
     return Made(node, facts_json, tensors)
+
+
+def _let_others_write(_: None, nodes: list[None]) -> list[None]:
+    return nodes
 
 
 def _declined(node: str, error: FedlarkError) -> Reply:

@@ -5,8 +5,9 @@ import math
 import re
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,6 +15,7 @@ import numpy as np
 
 from fedlark_core.config.privacy import CAP_DELTA
 from fedlark_core.errors import FedlarkError, RefusedError
+from fedlark_edge.commits import Commits
 from fedlark_edge.privacy.accountant import Cost, calibrate, changed_row_bound, gaussian
 
 FORMAT = 2
@@ -69,8 +71,10 @@ class NodeState:
     """The most epsilon that all releases together may spend, at `CAP_DELTA`."""
     cloud: str = ""
     """The one that gave the lease. Each cloud numbers its own, so only its fences are compared."""
+    commits: Commits | None = None
+    """With these, a write is checked at once, but is sure to be on disk only after `settle`."""
 
-    @property
+    @cached_property
     def path(self) -> Path:
         return self.root / folder_name(self.dataset) / folder_name(self.node) / "state.sqlite"
 
@@ -125,6 +129,11 @@ class NodeState:
     def epsilon(self, prefix: str = "", delta: float = CAP_DELTA) -> float:
         return self.spent(prefix).epsilon(delta)
 
+    def settle(self) -> None:
+        with self._guard():
+            if self.commits:
+                self.commits.wait(self.node)
+
     def _hold_cap(self, spent: Cost, cost: Cost) -> None:
         after = (spent + cost).epsilon(CAP_DELTA)
         if self.cap is not None and after > self.cap:
@@ -145,12 +154,13 @@ class NodeState:
         if not self.path.exists():
             yield None
             return
-        with self._connected() as database:
+        with self._guard(), closing(self._connect()) as database:
             yield database if self._is_set_up(database) else None
 
     @contextmanager
     def _writing(self, is_fenced: bool = True) -> Iterator[sqlite3.Connection]:
-        with self._connected() as database:
+        with self._guard(), ExitStack() as stack:
+            database = stack.enter_context(closing(self._connect()))
             # EXTRA also syncs the folder, without which a power cut could undo the last commit.
             database.execute("PRAGMA synchronous = EXTRA")
             database.execute("BEGIN IMMEDIATE")
@@ -162,17 +172,26 @@ class NodeState:
             if is_fenced and not database.execute(fencing, (self.cloud, self.fence)).rowcount:
                 raise FencedError(f"node {self.node!r} now belongs to another agent")
             yield database
-            database.execute("COMMIT")
+            if self.commits:
+                self.commits.start(self.node, database)
+                stack.pop_all()
+            else:
+                database.execute("COMMIT")
+
+    def _connect(self) -> sqlite3.Connection:
+        self.settle()
+        if not self.path.exists():
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return sqlite3.connect(self.path, timeout=30, isolation_level=None, check_same_thread=False)
 
     @contextmanager
-    def _connected(self) -> Iterator[sqlite3.Connection]:
-        path = self.path
+    def _guard(self) -> Iterator[None]:
         try:
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as database:
-                yield database
+            yield
         except (OSError, sqlite3.Error) as error:
-            raise FedlarkError(f"cannot use the state of node {self.node!r} in {path}: {error}") from error
+            raise FedlarkError(
+                f"cannot use the state of node {self.node!r} in {self.path}: {error}"
+            ) from error
 
     def _is_set_up(self, database: sqlite3.Connection) -> bool:
         found = _format(database)

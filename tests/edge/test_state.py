@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 
 from fedlark_core.errors import FedlarkError, RefusedError
+from fedlark_edge.commits import Commits
 from fedlark_edge.privacy.accountant import gaussian
 from fedlark_edge.state import FencedError, NodeState
 
@@ -72,3 +73,19 @@ def test_a_newer_or_damaged_file_is_refused_not_replaced(tmp_path):
     state.path.write_bytes(b"not a database" * 100)
     with pytest.raises(FedlarkError, match="cannot use the state of node 'n'"):
         state.epsilon()
+
+
+def test_overlapped_commits_are_read_back_in_order_and_a_failed_one_is_never_forgotten(tmp_path):
+    with Commits() as commits:
+        states = [NodeState(tmp_path, "data", str(number), commits=commits) for number in range(40)]
+        for value in (b"first", b"second"):
+            for state in states:
+                state.put("key", value)
+        assert [state.get("key") for state in states] == [b"second"] * 40
+        with states[0]._writing() as database:
+            database.execute("DELETE FROM blobs")
+            database.set_authorizer(lambda *asked: sqlite3.SQLITE_DENY)
+        for _ in range(2):
+            with pytest.raises(FedlarkError, match="cannot use the state of node '0'"):
+                states[0].settle()
+    assert NodeState(tmp_path, "data", "0").get("key") == b"second"

@@ -1,3 +1,4 @@
+import sqlite3
 import tracemalloc
 from contextlib import closing
 from dataclasses import replace
@@ -12,6 +13,7 @@ from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_core.tasks import HANDLERS
 from fedlark_core.tasks.basic import Train, Update
 from fedlark_edge.catalog import Catalog
+from fedlark_edge.commits import Commits
 from fedlark_edge.service import serve
 from fedlark_edge.uplink import Uplink
 from support.deployment import until
@@ -120,3 +122,18 @@ def test_updates_longer_than_the_model_are_folded_too_unless_the_rule_needs_each
     else:
         assert held_bytes < 300 * 40_000 / 10
         assert np.allclose(into.result(), total / 299)
+
+
+def test_no_release_leaves_whose_commit_failed(tmp_path, monkeypatch):
+    start = Commits.start
+
+    def fail_for_one(commits, node, database):
+        if node.endswith("07"):
+            database.set_authorizer(lambda *asked: sqlite3.SQLITE_DENY)
+        start(commits, node, database)
+
+    monkeypatch.setattr(Commits, "start", fail_for_one)
+    rig = Rig(tmp_path, MANY | {"methods": ["dp-fed"], "rounds": 1})
+    [(node, reason)] = rig.run().methods["dp-fed"].dropped.items()
+    assert "cannot use the state" in reason
+    assert not any(reply.payload for _, reply in rig.exchanges if reply.node == node)
