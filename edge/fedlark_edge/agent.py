@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+import fedlark_edge.adoption
 import fedlark_edge.handlers  # noqa: F401  (registers them)
 from fedlark_core.config.build import explain
 from fedlark_core.config.privacy import allows

@@ -1,5 +1,6 @@
 """A node's rows as a run first read them, so that a growing log is the same for an agent that takes over."""
 
+import time
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,11 @@ def save_snapshot(state: NodeState, run_id: str, rows: NodeRows) -> None:
         tensors |= {f"{part}.values": own.values, f"{part}.labels": own.labels}
     state.put("snapshot", run_id.encode())  # Refused to an agent that has lost the node.
     write_whole(_path(state), [save_tensors(tensors)])
+
+
+def taken_at_s(state: NodeState) -> float:
+    """The Unix time at which the latest run read the node's rows; without a snapshot, now."""
+    return _path(state).stat().st_mtime if _path(state).exists() else time.time()
 
 
 def _path(state: NodeState) -> Path:

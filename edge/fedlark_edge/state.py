@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
@@ -55,6 +56,35 @@ def check_writable(root: Path) -> None:
 
 
 @dataclass(frozen=True)
+class Blobs:
+    """A node's blobs, within one transaction."""
+
+    _database: sqlite3.Connection | None
+
+    def get(self, key: str) -> bytes | None:
+        return next((value for (value,) in self._run("SELECT value FROM blobs WHERE key = ?", key)), None)
+
+    def names(self, prefix: str) -> list[str]:
+        """In the order in which they were last written."""
+        query = "SELECT key FROM blobs WHERE substr(key, 1, ?) = ? ORDER BY rowid"
+        return [key for (key,) in self._run(query, len(prefix), prefix)]
+
+    def put(self, key: str, blob: bytes) -> None:
+        self._run("REPLACE INTO blobs VALUES (?, ?)", key, blob)
+
+    def delete(self, prefix: str) -> None:
+        self._run("DELETE FROM blobs WHERE substr(key, 1, ?) = ?", len(prefix), prefix)
+
+    def drop_payloads(self, prefix: str) -> None:
+        """Of the ledger's series that will not be repeated. Their costs stay."""
+        query = "UPDATE ledger SET step = NULL, payload = NULL WHERE substr(series, 1, ?) = ?"
+        self._run(query, len(prefix), prefix)
+
+    def _run(self, query: str, *values: str | int | bytes) -> list[Any]:
+        return self._database.execute(query, values).fetchall() if self._database else []
+
+
+@dataclass(frozen=True)
 class NodeState:
     """One SQLite file, open only during a call. A write is on disk when the call returns.
 
@@ -90,6 +120,19 @@ class NodeState:
         if self.path.exists():
             with self._writing() as database:
                 database.execute("DELETE FROM blobs WHERE substr(key, 1, ?) = ?", (len(prefix), prefix))
+
+    @contextmanager
+    def blobs(self) -> Iterator[Blobs]:
+        """To read, as they stand at one moment."""
+        with self._reading() as database:
+            if database:
+                database.execute("BEGIN")
+            yield Blobs(database)
+
+    @contextmanager
+    def changing_blobs(self, is_fenced: bool = True) -> Iterator[Blobs]:
+        with self._writing(is_fenced) as database:
+            yield Blobs(database)
 
     def released(self, series: str, step: str = "") -> bytes | None:
         """The payload of this step, if it is the latest of its series."""

@@ -13,6 +13,7 @@ from fedlark_core.files import write_whole
 from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_core.results import Result
 from fedlark_edge.serving import kept, predictor
+from fedlark_edge.serving.learner import Learner, memory_file
 
 EXPORT_FORMATS = (".safetensors", ".onnx")
 MAX_MODEL_BYTES = 2**31
@@ -49,7 +50,7 @@ def _from_run(folder: Path, node: str | None, method: str | None) -> tuple[Train
         used = [name for name in shared if node in result.methods[name].nodes]
         method = kept.choose_method(dict.fromkeys([*own, *used]), method, "the node's")
         if method in own:
-            return kept.kept_model(files, method).model, f"the {method} model of node {node!r}"
+            return kept.scored_model(files[0], method), f"the {method} model of node {node!r}"
     with closing(SqliteStore(folder / run_folder.STORE)) as store:
         runs = RunStore(store)
         runs.check_format()
@@ -60,7 +61,13 @@ def find_model(
     source: str | Path, node: str | None = None, method: str | None = None, dataset: str | None = None
 ) -> tuple[TrainedModel, str]:
     """And which model it is, in words."""
-    path = Path(source).expanduser()
+    return _found(Path(source).expanduser(), node, method, dataset)[:2]
+
+
+def _found(
+    path: Path, node: str | None, method: str | None, dataset: str | None
+) -> tuple[TrainedModel, str, kept.Kept | None]:
+    found = None
     if not path.is_dir():
         if path.exists() and (node or method or dataset):
             raise FedlarkError(f"{path} is one model: it has no node or method to choose")
@@ -69,10 +76,13 @@ def find_model(
         model, origin = _from_run(path, node, method)
     elif kept.state_files(path, None, None):
         found = kept.kept_model(kept.state_files(path, node, dataset), method)
-        model, origin = found.model, f"the node's {found.method} model from run {found.run}"
+        model, origin = (
+            found.model,
+            f"the {'fleet' if found.is_fleets else 'node'}'s {found.method} model from run {found.run}",
+        )
     else:
         raise FedlarkError(f"{path} is neither a run's folder nor an edge's state folder")
-    return model, origin
+    return model, origin, found
 
 
 class Predictor(predictor.Predictor):
@@ -88,16 +98,22 @@ class Predictor(predictor.Predictor):
         node: str | None = None,
         method: str | None = None,
         dataset: str | None = None,
+        memory: str | Path | None = None,
     ) -> Self:
         """From an exported .safetensors file, a run's folder, or an edge's state folder.
 
         A run's folder gives the node's model, or with no `node` the global one. `method` defaults to
-        `personal`, then `fedavg`, then the only one. A state folder gives the newest run's model, by
-        the same preference; `dataset` matters only if several there have a node of that name.
+        `personal`, then `fedavg`, then the only one. A state folder gives the model that the node
+        serves; `dataset` matters only if several there have a node of that name.
+
+        `memory` is a file that keeps what `observe` teaches. A state folder has one for each node.
         """
-        model, origin = find_model(source, node, method, dataset)
-        loaded = cls(model)
+        model, origin, found = _found(Path(source).expanduser(), node, method, dataset)
+        loaded, path = cls(model), Path(memory).expanduser() if memory else None
+        if found and found.is_served and not path:
+            path = memory_file(kept.own_file(found.file, node))
         loaded.origin = origin
+        loaded.learner = Learner(model, path, found.start if found else b"") if path else None
         return loaded
 
     def export(self, path: str | Path, overwrite: bool = False) -> list[Path]:

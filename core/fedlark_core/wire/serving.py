@@ -28,6 +28,8 @@ class Shelved(Section):
     """On the newest labelled rows, when it was judged."""
     present_loss: float | None = None
     """Of the model that was served then, on the same rows."""
+    served: bool = False
+    """A node serves one predictor, and one link controller."""
 
 
 class Live(Section):

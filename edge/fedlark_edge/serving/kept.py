@@ -2,24 +2,20 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
 from fedlark_core.config.link import LINK_METHOD
 from fedlark_core.errors import FedlarkError
 from fedlark_core.learning.trained_model import TrainedModel
-from fedlark_edge.serving.predictor import Predictor
+from fedlark_core.tasks.adoption import PREFERRED_METHODS
+from fedlark_edge.serving import shelf as shelves
+from fedlark_edge.serving.shelf import Shelf, fitted_key, shelved_model
+from fedlark_edge.serving.shelf import model_key as model_key
 from fedlark_edge.state import NodeState, folder_name
 
-PREFERRED_METHODS = ("personal", "fedavg")
-_BASELINE = "local"
-_PREFIX = "model/"
-_CACHED_PREDICTORS = 256
-
-
-def model_key(run_id: str, method: str) -> str:
-    return f"{_PREFIX}{run_id}/{method}"
+ANY_NODE = "*"
+"""Holds the fleet's model, for the nodes that have none."""
 
 
 @dataclass(frozen=True)
@@ -27,21 +23,32 @@ class Kept:
     run: str
     method: str
     model: TrainedModel
+    file: Path
+    is_served: bool = False
+    is_fleets: bool = False
+    start: bytes = b""
+    """What the node's rows have taught the model's adapter."""
 
 
 class _StateFile(NodeState):
-    """A node's state known by its file, `root`, as the names of its dataset and node may not be."""
-
     @property
     def path(self) -> Path:
         return self.root
 
-    def models(self) -> list[tuple[str, str]]:
-        """The run and method of each kept model, oldest first."""
-        with self._reading() as database:
-            query = "SELECT key FROM blobs WHERE key GLOB ? ORDER BY rowid"
-            keys = database.execute(query, (f"{_PREFIX}*",)).fetchall() if database else []
-        return [key.removeprefix(_PREFIX).rpartition("/")[::2] for (key,) in keys]
+
+def state_at(file: Path) -> NodeState:
+    """A folder's name is the node's or the dataset's, made safe, and a digest. A shelf has the true one."""
+    node, dataset = (folder.name.rpartition("-")[0] for folder in file.parents[:2])
+    return _StateFile(file, dataset, node)
+
+
+def is_for_any_node(file: Path) -> bool:
+    return file.parent.name == folder_name(ANY_NODE)
+
+
+def own_file(file: Path, node: str | None) -> Path:
+    """The state of the node for which `file` was found, which may be the one for any node."""
+    return file if node is None else file.parents[1] / folder_name(node) / file.name
 
 
 def choose_method(methods: Collection[str], wanted: str | None, whose: str) -> str:
@@ -55,61 +62,59 @@ def choose_method(methods: Collection[str], wanted: str | None, whose: str) -> s
 
 
 def state_files(state_dir: Path, node: str | None, dataset: str | None) -> list[Path]:
-    folders = ["*" if name is None else folder_name(name) for name in (dataset, node)]
-    return sorted(state_dir.glob("/".join([*folders, NodeState(state_dir, "", "").path.name])))
+    """With a `node`, also those that hold the fleet's model for it."""
+    name, datasets = NodeState(state_dir, "", "").path.name, "*" if dataset is None else folder_name(dataset)
+    nodes = ["*"] if node is None else {folder_name(node), folder_name(ANY_NODE)}
+    return sorted(file for each in nodes for file in state_dir.glob(f"{datasets}/{each}/{name}"))
 
 
 def methods_by_run(file: Path) -> dict[str, list[str]]:
-    """The methods of which the node keeps a model. Runs and methods are in the order in which they came."""
-    runs: dict[str, list[str]] = {}
-    for run, method in _StateFile(file, "", file.parent.name).models():
-        runs.setdefault(run, []).append(method)
-    return runs
+    with state_at(file).blobs() as blobs:
+        return shelves.methods_by_run(blobs)
 
 
-def _newest(runs: dict[str, list[str]], wanted: str | None) -> tuple[str, str]:
-    """The newest run with the wanted method; by default the newest run's best method.
+def read_shelf(file: Path) -> Shelf:
+    with state_at(file).blobs() as blobs:
+        return Shelf.read(state_at(file), blobs)
 
-    Most runs train the baseline first, and it must not displace the last run's model while they go on.
-    """
-    if wanted:
-        choose_method(dict.fromkeys(chain(*runs.values())), wanted, "the node's")
-        return [run for run, methods in runs.items() if wanted in methods][-1], wanted
-    # A link model chooses an MCS, and is no answer to a question for a predictor.
-    others = {run: [name for name in methods if name != LINK_METHOD] for run, methods in runs.items()}
-    runs = {run: methods for run, methods in others.items() if methods} or runs
-    run = ([run for run, methods in runs.items() if methods != [_BASELINE]] or list(runs))[-1]
-    ranked = [*PREFERRED_METHODS, *(method for method in runs[run] if method != _BASELINE), _BASELINE]
-    return run, next(method for method in ranked if method in runs[run])
+
+def scored_model(file: Path, method: str) -> TrainedModel:
+    """In a run's own state folder: the model as it was scored."""
+    [run] = [run for run, methods in methods_by_run(file).items() if method in methods][-1:]
+    return TrainedModel.from_bytes(state_at(file).get(model_key(run, method)) or b"")
 
 
 def kept_model(files: list[Path], method: str | None) -> Kept:
-    """The newest model of the one node among `files` that keeps any."""
-    holders = [(file, runs) for file in files if (runs := methods_by_run(file))]
+    """What the one node among `files` serves, or its model of that method from the newest run it took."""
+    served = {file: shelf.all_served() for file in files if (shelf := read_shelf(file)).all_served()}
+    fitting = [
+        file
+        for file, entries in served.items()
+        if any((entry.method == LINK_METHOD) == (method == LINK_METHOD) for entry in entries)
+    ]
+    holders = [file for file in fitting if not is_for_any_node(file)] or fitting or list(served)
     if not holders:
         raise FedlarkError("no model is kept for that node: check its name, or let a run finish first")
     if len(holders) > 1:
-        # A folder's name is the node's or dataset's, made safe, and a digest.
-        what, level = ("node", 0) if len({file.parent.name for file, _ in holders}) > 1 else ("dataset", 1)
-        names = sorted({file.parents[level].name.rpartition("-")[0] for file, _ in holders})
+        is_node_open = len({file.parent.name for file in holders}) > 1
+        names = sorted({state.node if is_node_open else state.dataset for state in map(state_at, holders)})
         raise FedlarkError(
-            f"choose a {what}: models are kept for {', '.join(names[:8])}{', ...' * (len(names) > 8)}"
+            f"choose a {'node' if is_node_open else 'dataset'}: models are kept for "
+            f"{', '.join(names[:8])}{', ...' * (len(names) > 8)}"
         )
-    [(file, runs)] = holders
-    run, method = _newest(runs, method)
-    blob = _StateFile(file, "", file.parent.name).get(model_key(run, method))
-    return Kept(run, method, TrainedModel.from_bytes(blob or b""))
+    return _kept_in(holders[0], method)
 
 
-def current_predictor(
-    state_dir: Path, node: str | None, method: str | None, dataset: str | None
-) -> tuple[Kept, Predictor]:
-    """Loaded again only after the node's state has changed, so a new run's model is served at once."""
-    files = state_files(state_dir, node, dataset)
-    return _loaded(tuple((file, file.stat().st_mtime_ns) for file in files), method)
-
-
-@lru_cache(_CACHED_PREDICTORS)
-def _loaded(versions: tuple[tuple[Path, int], ...], method: str | None) -> tuple[Kept, Predictor]:
-    kept = kept_model([file for file, _ in versions], method)
-    return kept, Predictor(kept.model)
+def _kept_in(file: Path, method: str | None) -> Kept:
+    with state_at(file).blobs() as blobs:
+        shelf = Shelf.read(state_at(file), blobs)
+        entry = shelf.served(method or "") or shelf.all_served()[-1]
+        if method in (None, entry.method):
+            start = blobs.get(fitted_key(entry, "adapter")) or b""
+            model = shelved_model(blobs, entry)
+            return Kept(entry.run, entry.method, model, file, True, entry.origin == "fleet", start)
+        runs, earlier = shelves.methods_by_run(blobs), shelf.entries[: shelf.entries.index(entry)]
+        taken = [*(other.run for other in earlier if other.verdict == "admitted"), entry.run]
+        method = choose_method(dict.fromkeys(chain(*(runs[run] for run in taken))), method, "the node's")
+        run = [run for run in taken if method in runs[run]][-1]
+        return Kept(run, method, TrainedModel.from_bytes(blobs.get(model_key(run, method)) or b""), file)

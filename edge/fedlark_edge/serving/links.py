@@ -56,11 +56,9 @@ class _Observe(Section):
 def kept_link_model(state_dir: Path, node: str | None, dataset: str | None) -> kept.Kept:
     """The node's. One that has none gets the fleet's, as another node here keeps it."""
     for name in dict.fromkeys([node, None]):
-        holders = [
-            file
-            for file in kept.state_files(state_dir, name, dataset)
-            if any(LINK_METHOD in methods for methods in kept.methods_by_run(file).values())
-        ]
+        files = kept.state_files(state_dir, name, dataset)
+        holders = [file for file in files if kept.read_shelf(file).served(LINK_METHOD)]
+        holders = [file for file in holders if name and not kept.is_for_any_node(file)] or holders
         if len({file.parents[1] for file in holders}) > 1:
             raise FedlarkError("choose a dataset: link models are kept for several")
         if holders:

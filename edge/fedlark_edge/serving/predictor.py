@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, overload
 
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fedlark_core import gaps
-from fedlark_core.arrays import Float32s, Floats
+from fedlark_core.arrays import Float32s, Floats, Ints
 from fedlark_core.config.data import DataConfig, category_name, fold
 from fedlark_core.errors import FedlarkError
 from fedlark_core.learning.objectives import softmax
@@ -19,6 +19,7 @@ from fedlark_core.rows import BINARY_CLASSES, Rows
 from fedlark_core.units import FRACTION, UNITS, factor
 from fedlark_edge.data import cells, files, reports, tables
 from fedlark_edge.data.frame import Frame
+from fedlark_edge.serving.learner import Learner
 from fedlark_edge.serving.network import forward_pass
 
 Row = Mapping[str, Any]
@@ -55,14 +56,50 @@ class Predictor:
         self.classes: tuple[str, ...] = encoding.classes
         self.predicts_errors = sorted(self.classes) == list(BINARY_CLASSES)
         """False if the label had other classes than error and success."""
+        self.learner: Learner | None = None
 
     def probabilities(self, rows: Row | Table) -> Floats:
         """Of each of `classes`: shape (classes,) for a row, and (rows, classes) for a table."""
-        if isinstance(rows, pd.Series):
-            rows = rows.to_dict()
-        if isinstance(rows, Mapping):
-            return np.asarray(self._of_table(self._row_table(rows))[0])
+        if isinstance(rows, Mapping | pd.Series):
+            return np.asarray(self.of_inputs(self.inputs(rows))[0])
         return self.frame_probabilities(self.read(rows))
+
+    def observe(self, rows: Row | Table, outcomes: Any) -> Floats:
+        """Learns from a row's outcome, or from one for each row of a table, oldest first.
+
+        An outcome is a class; of an error label, 1 or True for an error. Returns the (rows, classes)
+        probabilities that it gave each row just before that row's outcome.
+        """
+        is_row = isinstance(rows, Mapping | pd.Series)
+        table = self._row_table(rows) if is_row else self._frame_table(self.read(rows))  # type: ignore[arg-type]
+        labels = self.labels([outcomes] if is_row or np.ndim(outcomes) == 0 else outcomes)
+        if len(labels) != len(table):
+            raise FedlarkError(f"there are {len(table):,} usable rows, but {len(labels):,} outcomes")
+        self.learner = self.learner or Learner(self.model)
+        return self.learner.observe(table, labels)
+
+    def save(self) -> None:
+        """Writes what it has learned to its `memory` now, which otherwise happens within a second."""
+        if self.learner:
+            self.learner.save()
+
+    def labels(self, outcomes: Iterable[Any]) -> Ints:
+        """Indices into `classes`."""
+        given, known = list(outcomes), {name: label for label, name in enumerate(self.classes)}
+        labels = [known.get(category_name(cells.plain(outcome)), -1) for outcome in given]
+        if -1 in labels:
+            wanted = "1 for an error, or 0" if self.predicts_errors else f"one of {list(self.classes[:10])}"
+            raise FedlarkError(f"an outcome is {wanted}, not {given[labels.index(-1)]!r}")
+        return np.array(labels, np.int64)
+
+    def inputs(self, row: Row) -> Float32s:
+        return self._encoding.encode(self._row_table(row))
+
+    def of_inputs(self, x: Float32s) -> Floats:
+        """The probabilities for encoded rows."""
+        if self.learner and self.learner.has_learned:
+            return self.learner.answer(x, self._logits(x))
+        return softmax(self._logits(x))
 
     @overload
     def predict(self, rows: Row) -> float: ...
@@ -84,6 +121,11 @@ class Predictor:
 
     def frame_probabilities(self, frame: Frame) -> Floats:
         """As `probabilities`, for a frame that `read` gave."""
+        table = self._frame_table(frame)
+        blocks = np.split(table, range(_BLOCK_ROWS, len(table), _BLOCK_ROWS))
+        return np.concatenate([self.of_inputs(self._encoding.encode(block)) for block in blocks])
+
+    def _frame_table(self, frame: Frame) -> Float32s:
         columns = tuple(name for name in self.columns if name in frame or name not in self._encoding.optional)
         for column in columns:
             frame.require(column, "feature")
@@ -96,12 +138,7 @@ class Predictor:
                         "not the model's unit, and others have none: write it in all"
                     )
                 values[:, columns.index(column)] *= np.float64(size)
-        table = self._encoding.table(Rows(values, columns, np.zeros(len(frame), np.int64), (), categories))
-        blocks = np.split(table, range(_BLOCK_ROWS, len(table), _BLOCK_ROWS))
-        return np.concatenate([self._of_table(block) for block in blocks])
-
-    def _of_table(self, table: Float32s) -> Floats:
-        return softmax(self._logits(self._encoding.encode(table)))
+        return self._encoding.table(Rows(values, columns, np.zeros(len(frame), np.int64), (), categories))
 
     def _error_class(self) -> int:
         if not self.predicts_errors:

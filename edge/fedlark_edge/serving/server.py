@@ -10,42 +10,65 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import pandas as pd
+from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import ValidationError
 
 from fedlark_core.config.build import explain
 from fedlark_core.config.section import Section
 from fedlark_core.errors import FedlarkError
-from fedlark_edge.serving import links
-from fedlark_edge.serving.kept import current_predictor
+from fedlark_edge.serving import links, metrics
+from fedlark_edge.serving.desk import Desk, Station
+from fedlark_edge.serving.predictor import Row
 
 MAX_REQUEST_BYTES = 1_000_000
 _LOOPBACK = "127.0.0.1"
 _IDLE_S = 300
-_ROUTES = ("/predict", *links.ROUTES)
+_ROUTES = ("/predict", "/observe", *links.ROUTES)
 
 
 _Row = dict[str, float | str | None]
 
 
-class _Request(Section):
+class _Example(Section):
     row: _Row | None = None
     reports: list[_Row] | None = None
     """In place of `row`: a raw srsRAN log's latest lines, to predict the report that follows them."""
     node: str | None = None
-    method: str | None = None
     dataset: str | None = None
 
+    def row_for(self, station: Station) -> Row:
+        if (self.row is None) == (self.reports is None):
+            raise FedlarkError("give either row or reports")
+        return station.predictor.next_row(pd.DataFrame(self.reports)) if self.row is None else self.row
 
-def _answer(state_dir: Path, body: bytes) -> dict[str, Any]:
+
+class _Request(_Example):
+    method: str | None = None
+
+
+class _Outcome(_Example):
+    outcome: bool | float | str
+
+
+def _source(station: Station) -> dict[str, Any]:
+    return {"run": station.kept.run, "method": station.kept.method, "fleet": station.kept.is_fleets}
+
+
+def _observe(desk: Desk, body: bytes) -> dict[str, Any]:
+    request = _Outcome.model_validate_json(body)
+    station = desk.own_station(request.node, request.dataset)
+    station.observe(request.row_for(station), request.outcome)
+    return _source(station)
+
+
+def _answer(desk: Desk, body: bytes) -> dict[str, Any]:
     request = _Request.model_validate_json(body)
-    kept, predictor = current_predictor(state_dir, request.node, request.method, request.dataset)
-    if (request.row is None) == (request.reports is None):
-        raise FedlarkError("give either row or reports")
-    row = predictor.next_row(pd.DataFrame(request.reports)) if request.row is None else request.row
-    answer: dict[str, Any] = {"run": kept.run, "method": kept.method}
-    probabilities = dict(zip(predictor.classes, predictor.probabilities(row).tolist(), strict=True))
+    station = desk.station(request.node, request.dataset, request.method)
+    predictor, row, answer = station.predictor, request.row_for(station), _source(station)
+    probabilities = dict(zip(predictor.classes, station.probabilities(row).tolist(), strict=True))
     if predictor.predicts_errors:
         answer["error_probability"] = probabilities["1"]
     return answer | {"probabilities": probabilities}
@@ -55,8 +78,22 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     timeout = _IDLE_S
     wbufsize = -1  # One write an answer; two would wait for a delayed TCP acknowledgement.
-    state_dir: Path
+    desk: Desk
     controllers: links.Links
+
+    def do_GET(self) -> None:
+        # A web page can give its own name to this address, and its GET then carries no Origin.
+        host = self.headers.get("Host", _LOOPBACK).rpartition(":")
+        if isinstance(self.client_address, tuple) and (host[0] or host[2]) not in (_LOOPBACK, "localhost"):
+            return self._refuse(HTTPStatus.FORBIDDEN, f"ask at {_LOOPBACK} or localhost")
+        if (route := urlsplit(self.path).path) == "/metrics":
+            return self._send_bytes(HTTPStatus.OK, metrics.Metrics(self.desk).text(), CONTENT_TYPE_LATEST)
+        if route != "/health":
+            return self._refuse(HTTPStatus.NOT_FOUND, "GET has /health and /metrics; the rest takes POST")
+        health = metrics.health(self.desk)
+        return self._send(
+            HTTPStatus.OK if health["serving_nodes"] else HTTPStatus.SERVICE_UNAVAILABLE, health
+        )
 
     def do_POST(self) -> None:
         length = self.headers.get("Content-Length", "")
@@ -78,7 +115,8 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             if self.path in links.ROUTES:
                 return self._send(HTTPStatus.OK, self.controllers.answer(self.path, body))
-            return self._send(HTTPStatus.OK, _answer(self.state_dir, body))
+            answer = _observe if self.path == "/observe" else _answer
+            return self._send(HTTPStatus.OK, answer(self.desk, body))
         except ValidationError as error:
             return self._refuse(HTTPStatus.BAD_REQUEST, explain(error))
         except FedlarkError as error:
@@ -93,9 +131,11 @@ class _Handler(BaseHTTPRequestHandler):
         self._send(status, {"detail": cause})
 
     def _send(self, status: HTTPStatus, answer: dict[str, Any]) -> None:
-        body = json.dumps(answer).encode() + b"\n"
+        self._send_bytes(status, json.dumps(answer).encode() + b"\n", "application/json")
+
+    def _send_bytes(self, status: HTTPStatus, body: bytes, content_type: str) -> None:
         self.send_response(status)
-        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
@@ -142,13 +182,14 @@ def _listening(address: str, handler: type[_Handler]) -> socketserver.BaseServer
 
 
 @contextmanager
-def serving(address: str, state_dir: Path) -> Iterator[str]:
+def serving(address: str, state: Path | Desk) -> Iterator[str]:
     """Serves in the background at a port of 127.0.0.1 (0 picks one), or at a socket for this user alone.
 
     Gives the address as bound.
     """
-    controllers = links.Links(state_dir)
-    handler = type("Handler", (_Handler,), {"state_dir": state_dir, "controllers": controllers})
+    desk = state if isinstance(state, Desk) else Desk(state)
+    controllers = links.Links(desk.state_dir)
+    handler = type("Handler", (_Handler,), {"desk": desk, "controllers": controllers})
     with _listening(address, handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.1,), name="predictions", daemon=True).start()
         try:
@@ -157,5 +198,6 @@ def serving(address: str, state_dir: Path) -> Iterator[str]:
         finally:
             server.shutdown()
             controllers.close()
+            desk.close()
             if not address.isdecimal():
                 Path(address).unlink(missing_ok=True)
