@@ -1,10 +1,9 @@
-"""The vehicles study's modelled energy and accuracy, from whole runs. All parts take about 18 CPU-minutes.
+"""The vehicles study's modelled energy and accuracy, from whole runs. All parts take about 6 CPU-minutes.
 
 python benchmarks/vehicles_study.py [--drives FOLDER] [--seeds N] [PART ...]
 """
 
 import argparse
-from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
@@ -30,21 +29,11 @@ PROTOTYPE = {
         "bs-uav-dyni": (1.01, 54.4),
     },
 }
-STEP_SIZES = (0.05, 0.1, 0.2)
-LEVERS = {
-    "lean with plain floats": {"lean.update_bits": None},
-    "lean with a fixed step size": {"lean.pace": None},
-    "lean without momentum": {"lean.momentum": 0},
-    "lean without drift correction": {"lean.correct_drift": False},
-    "lean with 1 bit a weight": {"lean.update_bits": 1},
-    "lean with UAV placement, 15 m/s": {"lean.uav_speed_m_s": 15},
-    "lean with band shares": {"lean.share_band": True},
-}
-PARTS = ("published", "levers", "fifty", "drives", "digits", "frames")
+PARTS = ("published", "slides", "lean")
 
 
 def run(methods, seed, settings, **options):
-    settings = {"pictures": False, **settings}
+    settings = {"pictures": False, "test_every": 0, **settings}
     return fedlark.run("vehicles", methods=methods, seed=seed, settings=settings, **options).methods
 
 
@@ -80,58 +69,37 @@ def published(seeds):
     print_table(f"The published scenarios, {seeds} seeds", headers, rows)
 
 
-def compare(title, seeds, settings, levers=False, **options):
-    """The tuned scheme has hindsight: for each seed, the cheapest step size that ends at no higher loss."""
-    by_scheme = defaultdict(list)
-    for seed in range(seeds):
-
-        def one(method, changes, seed=seed):
-            return run([method], seed, {**settings, **changes}, **options)[method]
-
-        schemes = dict(run([BASELINE, "lean"], seed, settings, **options))
-        baseline = schemes[BASELINE]
-        tried = [baseline, *(one(BASELINE, {"recipe.learning_rate": step}) for step in STEP_SIZES)]
-        good = [result for result in tried if result.train_loss <= baseline.train_loss]
-        tuned = schemes[f"{BASELINE}, step size tuned"] = min(good, key=lambda result: result.energy_j)
-        schemes["lean, to the tuned loss"] = one("lean", {"lean.target_loss": tuned.train_loss})
-        if levers:
-            schemes[f"{BASELINE}, global solver"] = one(BASELINE, {"planning.solver": "global"})
-            for name, changes in LEVERS.items():
-                schemes[name] = one("lean", {"lean.target_loss": baseline.train_loss, **changes})
-        for name, result in schemes.items():
-            by_scheme[name].append(result)
-    baselines = by_scheme[BASELINE]
-    rows = [
-        [
-            name,
-            f"{1000 * mean(results, 'energy_j'):.4g}",
-            f"{mean(baselines, 'energy_j') / mean(results, 'energy_j'):.1f}x",
-            f"{mean(results, 'rounds'):.1f}",
-            f"{mean(results, 'train_loss'):.4f}",
-            sum(ours.train_loss > theirs.train_loss for ours, theirs in zip(results, baselines, strict=True)),
-            f"{100 * mean(results, 'test_accuracy'):.2f}",
-            sum(result.missed_deadline for result in results),
-        ]
-        for name, results in by_scheme.items()
-    ]
-    headers = ["scheme", "mJ", "saving", "rounds", "loss", "seeds with higher loss", "held-out %", "late"]
-    print_table(f"{title}, {seeds} seeds", headers, rows)
+def slides(seeds):
+    """Fixed-i as the slides have it, with the first round's f and p."""
+    settings, names = {"payload_bits": 300_000, "surrogate.freeze_resources": True}, ["bs-uav-fixedi"]
+    results = [run(names, seed, settings)[names[0]] for seed in range(seeds)]
+    late = sum(result.missed_deadline for result in results)
+    row = [f"{mean(results, 'energy_j'):.2f}", f"{mean(results, 'time_s'):.1f}", late]
+    print_table(f"bs-uav-fixedi with frozen f and p, {seeds} seeds", ["J", "s", "late"], [row])
 
 
-def frames(seeds):
+def lean(seeds, folder, drives):
+    """lean's defaults away from the cases of lean_study.py."""
+    whole = {"devices": "embedded"}
+    cases = {
+        "published devices": ({}, {}),
+        "50 vehicles": (whole | {"data.nodes": 50}, {}),
+        "8x8 digits": (whole, {"data": write_digits(folder)}),
+        **({"replayed drives": (whole, {"csi": drives})} if drives else {}),
+    }
     rows = []
-    for bits in (None, 4, 2):
-        results = [
-            fedlark.run(methods=["fedavg"], seed=seed, update_bits=bits).methods["fedavg"]
-            for seed in range(seeds)
-        ]
-        figures = (1000 * mean(results, "energy_j"), mean(results, "uplink_bytes") / 1e6)
+    for case, (settings, options) in cases.items():
+        runs = [run([BASELINE, "lean"], seed, settings, **options) for seed in range(seeds)]
+        theirs, ours = ([methods[name] for methods in runs] for name in (BASELINE, "lean"))
         rows.append(
-            [bits or "unset", *(f"{x:.3g}" for x in figures), f"{mean(results, 'edge_accuracy'):.4f}"]
+            [
+                case,
+                *(f"{1000 * mean(results, 'energy_j'):,.2f}" for results in (theirs, ours)),
+                f"{mean(theirs, 'energy_j') / mean(ours, 'energy_j'):,.0f}x",
+                *(f"{100 * mean(results, 'test_accuracy'):.2f}" for results in (theirs, ours)),
+            ]
         )
-    print_table(
-        f"fedavg on simulated frames, {seeds} seeds", ["update_bits", "mJ", "MB", "edge accuracy"], rows
-    )
+    print_table(f"lean, {seeds} seeds", ["case", "their mJ", "lean's", "saving", "their %", "lean's"], rows)
 
 
 def write_digits(folder):
@@ -146,25 +114,19 @@ def write_digits(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
-    parser.add_argument("--drives", type=Path, help="a folder of channel traces, for the part `drives`")
-    parser.add_argument("--seeds", type=int, help="by default 10 for `published`, 2 for `frames`, else 5")
+    parser.add_argument("--drives", type=Path, help="a folder of channel traces, for one more case of `lean`")
+    parser.add_argument("--seeds", type=int, help="by default 3 for `lean`, else 10")
     arguments = parser.parse_args()
-    parts, seeds = arguments.parts or [p for p in PARTS if p != "drives" or arguments.drives], arguments.seeds
-    if set(parts) - set(PARTS) or ("drives" in parts and not arguments.drives):
-        parser.error(f"the parts are {', '.join(PARTS)}, and drives needs --drives")
+    parts, seeds = arguments.parts or PARTS, arguments.seeds
+    if set(parts) - set(PARTS):
+        parser.error(f"the parts are {', '.join(PARTS)}")
     if "published" in parts:
         published(seeds or 10)
-    if "levers" in parts:
-        compare("10 vehicles", seeds or 5, {}, levers=True)
-    if "fifty" in parts:
-        compare("50 vehicles", seeds or 5, {"data.nodes": 50})
-    if "drives" in parts:
-        compare("Replayed drives", seeds or 5, {}, csi=arguments.drives)
-    if "digits" in parts:
+    if "slides" in parts:
+        slides(seeds or 10)
+    if "lean" in parts:
         with TemporaryDirectory() as folder:
-            compare("8x8 digits", seeds or 5, {}, data=write_digits(Path(folder)))
-    if "frames" in parts:
-        frames(seeds or 2)
+            lean(seeds or 3, Path(folder), arguments.drives)
 
 
 if __name__ == "__main__":
