@@ -72,6 +72,7 @@ services:
       FEDLARK_REDIS_URL: redis://redis:6379
       FEDLARK_REDIS_PASSWORD_FILE: /var/lib/fedlark/redis-access/password
       FEDLARK_PUBLIC_URL: ${FEDLARK_PUBLIC_URL:-http://127.0.0.1:${FEDLARK_PORT:-8000}}
+      FEDLARK_PUBLIC_GATEWAY_PORT: ${FEDLARK_GATEWAY_PORT:-50051}
       FEDLARK_RUNS: ${FEDLARK_RUNS:-}
       FEDLARK_SET: ${FEDLARK_SET:-}
       # Only the name, by which new data starts a new run. The cloud does not get the files.
@@ -97,7 +98,9 @@ services:
     labels: *edge-variables
     command: [edge, --cloud, "cloud:50051", --ready-file, /tmp/ready]
     environment:
-      FEDLARK_DATA: ${FEDLARK_DATA:+/data/_/_/_/_/_/_/_/${FEDLARK_DATA}}
+      # The path on the host gives a file's format and its node's name.
+      FEDLARK_DATA: ${FEDLARK_DATA:-}
+      FEDLARK_DATA_MOUNT: /mnt/data
       # Its data.* keys say how the edges read that data, which no run can change.
       FEDLARK_SET: ${FEDLARK_SET:-}
       FEDLARK_SHARE: ${FEDLARK_SHARE:-}
@@ -107,10 +110,9 @@ services:
     volumes:
       - edge:/var/lib/fedlark/edge
       - edge-access:/var/lib/fedlark/edge-access:ro
-      # The target repeats the path, so that a file keeps the name that gives its format. The padding absorbs "..".
       - type: bind
-        source: ${FEDLARK_DATA:-/dev/null}
-        target: /data/_/_/_/_/_/_/_/${FEDLARK_DATA:-none}
+        source: ${FEDLARK_DATA:-./deploy/no-data}
+        target: /mnt/data
         read_only: true
         bind:
           create_host_path: false
@@ -139,6 +141,10 @@ services:
       GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
+      GF_NEWS_NEWS_FEED_ENABLED: "false"
+      GF_PLUGINS_PREINSTALL_DISABLED: "true"
+      GF_PLUGINS_PUBLIC_KEY_RETRIEVAL_DISABLED: "true"
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/provisioning/dashboards/fedlark.json
     ports:
       - 127.0.0.1:${FEDLARK_GRAFANA_PORT:-3000}:3000

@@ -47,7 +47,7 @@ spec:
           readinessProbe: {httpGet: {path: /healthz, port: 8000}, timeoutSeconds: 5}
           livenessProbe: {httpGet: {path: /healthz, port: 8000}, timeoutSeconds: 5, failureThreshold: 6}
           resources:
-            requests: {cpu: "1", memory: 1Gi}
+            requests: {cpu: 500m, memory: 1Gi}
             limits: {memory: 4Gi}
           volumeMounts:
             - {name: state, mountPath: /var/lib/fedlark/cloud}

@@ -8,6 +8,7 @@
     runAsUser: 10001
     runAsGroup: 10001
     fsGroup: 10001
+    fsGroupChangePolicy: OnRootMismatch
     seccompProfile: {type: RuntimeDefault}
 - op: add
   path: /spec/template/spec/containers/0/securityContext

@@ -6,7 +6,7 @@ resources: [namespace.yaml, redis.yaml, optimizer.yaml, cloud.yaml, edge.yaml, n
 images:
   - name: fedlark
     newName: fedlark # Your registry's name for the image that the Dockerfile builds.
-    newTag: 0.1.0
+    newTag: 0.2.0
 patches:
   - path: hardening.yaml
     target: {kind: Deployment}

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
@@ -12,6 +13,8 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from fedlark.admin_token import DEFAULT_PORT, local_tokens
+from fedlark.checkout import stack_variable
+from fedlark.trust import trusting
 from fedlark_cloud.gateway.devices import Device
 from fedlark_cloud.rest.models import (
     Agent,
@@ -27,6 +30,7 @@ from fedlark_cloud.storage.run_store import OPEN_STATES, RunRecord, State
 from fedlark_core.config.build import explain
 from fedlark_core.errors import FedlarkError, UnavailableError
 from fedlark_core.results import Result, RoundRecord
+from fedlark_core.wire.hosts import is_loopback
 
 M = TypeVar("M", bound=BaseModel)
 Event = tuple[str, Status | RunRecord | RoundSummary]
@@ -54,26 +58,39 @@ class Client:
     """`url` defaults to FEDLARK_URL, else to this machine. `token` defaults to FEDLARK_TOKEN.
 
     With neither token, that of a cloud on this machine is found, and is sent only to this machine.
+    Another machine is reached by HTTPS. `certificate`, or FEDLARK_CERTIFICATE, is the file to trust there.
     Methods raise ApiError if the cloud refuses, and UnavailableError if it cannot be reached.
     """
 
-    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+    def __init__(
+        self, url: str | None = None, token: str | None = None, certificate: str | Path | None = None
+    ) -> None:
         address = (
             url
             or os.environ.get("FEDLARK_URL")
-            or f"127.0.0.1:{os.environ.get('FEDLARK_PORT') or DEFAULT_PORT}"
+            or f"127.0.0.1:{stack_variable('FEDLARK_PORT') or DEFAULT_PORT}"
         )
         try:
             given = httpx.URL(address.strip() if "://" in address else f"http://{address.strip()}")
         except httpx.InvalidURL as error:
             raise FedlarkError(f"{address!r} is not a URL: {error}") from None
+        self.is_local = is_loopback(given.host)
+        if "://" not in address and not self.is_local:
+            given = httpx.URL(f"https://{address.strip()}")
         self.url = str(given).rstrip("/")
-        self.port = given.port or 80
-        self.is_local = given.host in ("127.0.0.1", "localhost", "::1")
+        self.port = given.port or (443 if given.scheme == "https" else 80)
         token = (token or os.environ.get("FEDLARK_TOKEN") or "").strip()
         if not (token.isascii() and token.isprintable()):
             raise FedlarkError("the token holds characters that no token has: copy it again")
-        self._http = httpx.Client(base_url=self.url, timeout=_TIMEOUT, trust_env=not self.is_local)
+        if token and not self.is_local and given.scheme != "https":
+            raise FedlarkError(f"{self.url} would send the token unencrypted: write https:// instead")
+        certificate = certificate or os.environ.get("FEDLARK_CERTIFICATE")
+        self._http = httpx.Client(
+            base_url=self.url,
+            timeout=_TIMEOUT,
+            trust_env=not self.is_local,
+            verify=trusting(certificate) if certificate else True,
+        )
         self._untried = iter([token] if token else local_tokens(self.port) if self.is_local else [])
         self._token = next(self._untried, None)
 
@@ -236,6 +253,11 @@ class Client:
                 finally:
                     response.close()
         except httpx.TransportError as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise FedlarkError(
+                    f"the certificate of {self.url} is not trusted ({error}): copy cloud/certificate.pem "
+                    "from that cloud, or your authority's certificate, and name it in FEDLARK_CERTIFICATE"
+                ) from None
             raise UnavailableError(
                 f"no cloud answers at {self.url} ({error}): start one with `fedlark up`, or use `fedlark run`"
             ) from None

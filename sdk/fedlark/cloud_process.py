@@ -1,6 +1,7 @@
 """The cloud in one process: store, gateway, planner, run queue and REST, wired together."""
 
 import logging
+import ssl
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -15,6 +16,7 @@ from fedlark_cloud.rest.access import Access
 from fedlark_cloud.rest.app import create_app
 from fedlark_cloud.rest.monitor import Monitor
 from fedlark_cloud.rest.server import serving
+from fedlark_cloud.rest.tls import server_context
 from fedlark_cloud.rounds.run import RETRY_S, Services
 from fedlark_cloud.runs.autostart import Wanted, autostart
 from fedlark_cloud.runs.queue import RunQueue
@@ -22,7 +24,7 @@ from fedlark_cloud.storage.redis_store import RedisStore
 from fedlark_cloud.storage.run_store import RunStore
 from fedlark_cloud.storage.store import SqliteStore
 from fedlark_core.errors import UnavailableError
-from fedlark_core.wire.credentials import Identity, keep_secret
+from fedlark_core.wire.credentials import Identity, keep_secret, write_secret
 from fedlark_core.wire.home import Home
 
 log = logging.getLogger(__name__)
@@ -36,7 +38,10 @@ class CloudSettings:
     host: str
     port: int
     public_url: str | None
+    tls_cert: Path | None
+    tls_key: Path | None
     gateway: str
+    public_gateway_port: int | None
     optimizer: str
     redis_url: str
     redis_password_file: Path | None
@@ -49,12 +54,17 @@ class CloudSettings:
 def running_cloud(settings: CloudSettings) -> Iterator[None]:
     home = settings.home
     identity = Identity.load(home.cloud, publish=home.edge_credential)
+    tls = _rest_tls(settings, identity)
     with ExitStack() as stack:
         store = stack.enter_context(closing(RedisStore(settings.redis_url, settings.redis_password_file)))
         # Devices, fences and sessions stay beside the key, so that they do not depend on Redis.
         gateway_store = stack.enter_context(closing(SqliteStore(home.cloud / "gateway.sqlite")))
         fleet = stack.enter_context(
-            closing(GrpcFleet(settings.gateway, identity, gateway_store, settings.grace_s))
+            closing(
+                GrpcFleet(
+                    settings.gateway, identity, gateway_store, settings.grace_s, settings.public_gateway_port
+                )
+            )
         )
         planner = stack.enter_context(closing(GrpcPlanner(settings.optimizer, home.optimizer_credential)))
         runs = RunStore(store)
@@ -62,12 +72,21 @@ def running_cloud(settings: CloudSettings) -> Iterator[None]:
         queue = RunQueue(Services(runs, fleet, planner, monitor.observers, settings.device))
         access = Access(keep_secret(home.admin_token), gateway_store, settings.public_url)
         app = create_app(queue, monitor, access, render_html)
-        stack.enter_context(serving(app, settings.host, settings.port, settings.public_url))
-        log.info("agents can join on port %d", fleet.port)
+        stack.enter_context(serving(app, settings.host, settings.port, settings.public_url, tls))
+        log.info("agents can join on port %d", fleet.public_port)
         _prepare_store(store, queue, settings.runs)
         queue.start()
         stack.callback(queue.close)
         yield
+
+
+def _rest_tls(settings: CloudSettings, identity: Identity) -> ssl.SSLContext:
+    if settings.tls_cert:
+        return server_context(settings.tls_cert, settings.tls_key or settings.tls_cert)
+    home, credential = settings.home, identity.credential
+    write_secret(home.cloud_certificate, credential.certificate_pem.decode().strip())
+    log.info("HTTPS uses %s, whose SHA-256 is %s", home.cloud_certificate, credential.fingerprint)
+    return server_context(home.cloud_certificate, home.cloud_key)
 
 
 def _prepare_store(store: RedisStore, queue: RunQueue, runs: Sequence[Wanted]) -> None:

@@ -1,6 +1,5 @@
 """The Compose stack's containers, seen from the host through the docker SDK."""
 
-import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any
 
 import docker
 
+from fedlark.checkout import stack_variable
 from fedlark_core.errors import FedlarkError
 from fedlark_core.wire.home import Home
 
@@ -35,7 +35,7 @@ class Container:
 
 
 def project_name() -> str:
-    return os.environ.get("COMPOSE_PROJECT_NAME") or "fedlark"
+    return stack_variable("COMPOSE_PROJECT_NAME") or "fedlark"
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The fleet seam on Ray: each CPU of the cluster hosts one agent, as an actor."""
+"""The fleet seam on Ray: each CPU of the cluster, or each GPU, hosts one agent, as an actor."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -42,6 +42,7 @@ class RayFleet:
 
     def __init__(self, catalog: Catalog, options: EdgeOptions, dataset: str, plugins: Sequence[str]) -> None:
         _connect()
+        self._needs = _needs(options.device)
         self._arguments = ray.put(catalog), replace(options, threads=1), plugins
         self._dataset = dataset
         self._hosts = [self._start_host()]
@@ -49,9 +50,9 @@ class RayFleet:
 
     def open(self, reading: Reading, dataset: str | None) -> Roster:
         roster = Roster(**dict(_fetch(self._hosts[0].offer.remote(reading, self._dataset))))
-        # CPUs that others hold would leave actors pending for ever.
-        free_cpus = int(ray.available_resources().get("CPU", 0))
-        wanted = min(len(roster.nodes), len(self._hosts) + free_cpus, int(ray.cluster_resources()["CPU"]))
+        # What others hold would leave actors pending for ever.
+        free, total = self._room(ray.available_resources()), self._room(ray.cluster_resources())
+        wanted = min(len(roster.nodes), len(self._hosts) + free, total)
         self._hosts += [self._start_host() for _ in range(wanted - len(self._hosts))]
         self._host_of = {node: index % len(self._hosts) for index, node in enumerate(roster.nodes)}
         return roster
@@ -75,16 +76,20 @@ class RayFleet:
         for host in self._hosts:
             ray.kill(host)
 
+    def _room(self, resources: dict[str, float]) -> int:
+        kinds = ("CPU", "GPU") if self._needs["num_gpus"] else ("CPU",)
+        return int(min(resources.get(kind, 0) for kind in kinds))
+
     def _start_host(self) -> Any:
-        actor = ray.remote(num_cpus=1, max_restarts=_RESTARTS, max_task_retries=_RESTARTS)(_Host)
+        actor = ray.remote(**self._needs, max_restarts=_RESTARTS, max_task_retries=_RESTARTS)(_Host)
         return actor.remote(*self._arguments)
 
 
-def spread(calls: Sequence[Callable[[], T]]) -> list[T]:
-    """Makes each call on a CPU of the cluster, and returns their results in order."""
+def spread(calls: Sequence[Callable[[], T]], device: str = "cpu") -> list[T]:
+    """Makes each call on a CPU or GPU of the cluster, and returns their results in order."""
     _connect()
     # A second try would find the first one's folder, so a lost call is left to `--resume`.
-    remote = ray.remote(num_cpus=1, max_retries=0)(lambda call: call())
+    remote = ray.remote(**_needs(device), max_retries=0)(lambda call: call())
     pending = [remote.remote(call) for call in calls]
     try:
         return [_fetch(result) for result in pending]
@@ -98,6 +103,15 @@ def _connect() -> None:
     if not ray.is_initialized():
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         ray.init(include_dashboard=False, logging_level="warning")
+
+
+def _needs(device: str) -> dict[str, int]:
+    """Ray hides the GPUs from a worker that asks for none, and shows the one that it grants as the first."""
+    if device not in ("cpu", "cuda"):
+        raise FedlarkError(f"Ray chooses each worker's GPU: give the device as cuda, not {device!r}")
+    if device == "cuda" and not ray.cluster_resources().get("GPU"):
+        raise FedlarkError("the Ray cluster has no GPU: use the device cpu")
+    return {"num_cpus": 1, "num_gpus": int(device == "cuda")}
 
 
 def _fetch(result: Any) -> Any:

@@ -6,10 +6,9 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from fedlark.checkout import COMPOSE_FILE, find_checkout
 from fedlark.containers import containers, engine, project_name
 from fedlark_core.errors import FedlarkError
-
-COMPOSE_FILE = "docker-compose.yml"
 
 
 def up(edges: int, variables: Mapping[str, str], monitoring: bool) -> str | None:
@@ -45,10 +44,8 @@ def down(volumes: bool) -> None:
 
 
 def _checkout() -> Path:
-    """The checkout that the user stands in, or else the one that this code runs from."""
-    for folder in (Path.cwd(), *Path.cwd().parents, Path(__file__).parents[2]):
-        if (folder / COMPOSE_FILE).is_file() and (folder / "cloud" / "fedlark_cloud").is_dir():
-            return folder
+    if folder := find_checkout():
+        return folder
     raise FedlarkError(
         f"the image is built from fedlark's source: run this in a checkout, beside its {COMPOSE_FILE}. "
         "`fedlark run` needs neither"

@@ -91,7 +91,7 @@ def sweep(
         if engine == "ray":
             from fedlark.ray_engine import spread
 
-            outcomes = spread(calls)
+            outcomes = spread(calls, run_options.get("device", "cpu"))
         else:
             outcomes = [call() for call in calls]
         failed = {

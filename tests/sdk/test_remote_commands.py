@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import fedlark
 from fedlark.cli import app
-from fedlark.containers import Container
+from fedlark.containers import Container, project_name
 from fedlark.overview import Overview, print_overview
 from fedlark_core.errors import FedlarkError, UnavailableError
 from support import REPOSITORY
@@ -77,6 +77,23 @@ def test_status_shows_the_queue_and_a_failure_with_its_cause(cloud, monkeypatch)
 def test_a_found_token_goes_only_to_this_machine(cloud):
     assert fedlark.Client()._token == TOKEN
     assert fedlark.Client("cloud.invalid:8000")._token is None
+
+
+def test_the_port_and_project_come_from_the_checkouts_env_file(cloud, tmp_path, monkeypatch):
+    for name in ("FEDLARK_URL", "FEDLARK_PORT", "COMPOSE_PROJECT_NAME"):
+        monkeypatch.delenv(name, raising=False)
+    (tmp_path / "cloud/fedlark_cloud").mkdir(parents=True)
+    (tmp_path / "docker-compose.yml").touch()
+    lines = f'\ufeffFEDLARK_PORT={cloud.client.port} # REST\r\nexport COMPOSE_PROJECT_NAME="lab"\r\n'
+    (tmp_path / ".env").write_bytes(lines.encode())
+    monkeypatch.chdir(tmp_path / "cloud")
+    assert cloud.url in command("status") and project_name() == "lab"
+    monkeypatch.setenv("COMPOSE_PROJECT_NAME", "shell")
+    assert project_name() == "shell"
+
+
+def test_an_issued_credential_comes_with_the_gateways_real_port(cloud):
+    assert f":{cloud.fleet.public_port} " in CliRunner().invoke(app, ["credential", "issue", "car-7"]).stderr
 
 
 def test_following_outlasts_a_restart_of_the_cloud(tmp_path):

@@ -47,6 +47,7 @@ class OneAgent:
         self.devices = Devices(
             store, Identity.load(folder / "cloud").credential.certificate_pem, lambda _: None
         )
+        self.public_port = 50123
         self.nodes = ()
         self.is_connected = True
         self.fault = None

@@ -10,11 +10,13 @@ import yaml
 
 import fedlark
 from fedlark_core.wire.credentials import new_token
+from fedlark_core.wire.orders import VERSION
 from support import REPOSITORY, program
 from support.deployment import Deployment, fork_server, until
 from support.namespaces import ADDRESSES, Link
 
 FOLDER = REPOSITORY / "deploy/kubernetes"
+OVERLAY = REPOSITORY / "deploy/kubernetes-shared-storage"
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +36,29 @@ def mount(pod, secrets, root):
         target.mkdir(parents=True)
         for name, text in files.items():
             (target / name).write_text(text)
+
+
+def test_the_default_claims_are_those_that_kind_and_k3s_provide():
+    """Their local-path provisioner refuses other modes, and the kubelet applies fsGroup to this one."""
+    found = [one for path in FOLDER.glob("*.yaml") for one in yaml.safe_load_all(path.read_text())]
+    objects = {(one["kind"], one["metadata"]["name"]): one["spec"] for one in found if "spec" in one}
+    claims = [spec["accessModes"] for (kind, _), spec in objects.items() if kind == "PersistentVolumeClaim"]
+    assert claims == [["ReadWriteOnce"]] * 3
+    edge = objects["Deployment", "edge"]["template"]
+    (together,) = edge["spec"]["affinity"]["podAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+    assert together["labelSelector"]["matchLabels"] == edge["metadata"]["labels"]
+    assert together["topologyKey"] == "kubernetes.io/hostname"
+
+
+def test_the_overlay_shares_the_storage_and_lets_agents_spread():
+    built = subprocess.check_output([program("kubectl"), "kustomize", OVERLAY], text=True)
+    edge = {
+        one["kind"]: one["spec"] for one in yaml.safe_load_all(built) if one["metadata"]["name"] == "edge"
+    }
+    assert edge["PersistentVolumeClaim"]["accessModes"] == ["ReadWriteMany"]
+    pod = edge["Deployment"]["template"]["spec"]
+    assert "affinity" not in pod and pod["securityContext"]["runAsNonRoot"]
+    assert pod["containers"][0]["image"] == f"fedlark:{VERSION}"
 
 
 def test_each_pods_own_volumes_are_enough_for_a_run(tmp_path, secrets_json):
@@ -94,6 +119,8 @@ def test_a_real_api_server_accepts_the_manifests_under_restricted_pod_security(t
         servers.start("api", [api_server, *(f"--{flag}={flags[flag]}" for flag in flags)], is_fedlark=False)
         until(lambda: kubectl("get", "--raw", "/readyz").stdout == "ok")
         for done in (
+            kubectl("apply", "--filename", FOLDER / "namespace.yaml"),
+            kubectl("apply", "--validate=strict", "--dry-run=server", "--kustomize", OVERLAY),
             kubectl("apply", "--validate=strict", "--kustomize", FOLDER),
             kubectl("create", "--filename", "-", given=secrets_json),
             kubectl("scale", "--namespace", "fedlark", "deployment/edge", "--replicas", "5"),

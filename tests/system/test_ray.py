@@ -33,6 +33,7 @@ def test_a_two_node_ray_cluster_gives_the_in_process_results(tmp_path):
         subprocess.run(command, env=environment, check=True, timeout=400)
     found = json.loads((tmp_path / "out").read_text())
     assert found["machines"] == 2
+    assert (found["gpus"], found["actors_on_gpu"], found["free_gpus"]) == ({"cpu": 0, "cuda": 1}, 1, 0)
     assert found["ray"]["sweep"] == pytest.approx(found["process"]["sweep"], rel=1e-4)
     for name, expected in found["process"]["methods"].items():
         for figure in ("edge_accuracy", "log_loss", "energy_j", "uplink_bytes", "rounds"):

@@ -40,7 +40,14 @@ class GrpcFleet:
     during `grace_s`, which should cover the restart of an agent.
     """
 
-    def __init__(self, address: str, identity: Identity, store: Store, grace_s: float = GRACE_S) -> None:
+    def __init__(
+        self,
+        address: str,
+        identity: Identity,
+        store: Store,
+        grace_s: float = GRACE_S,
+        public_port: int | None = None,
+    ) -> None:
         self._dispatcher = Dispatcher(first_fence(store), grace_s)
         self._order_ids = itertools.count(1)
         self._loop = asyncio.new_event_loop()
@@ -53,6 +60,8 @@ class GrpcFleet:
         self._thread = threading.Thread(target=self._loop.run_forever, name="gateway", daemon=True)
         self._thread.start()
         self.port = self._wait_for(self._listen(address, identity))
+        self.public_port = public_port or self.port
+        """Where devices join, which differs if the port is forwarded."""
 
     def close(self) -> None:
         self._wait_for(self._stop())

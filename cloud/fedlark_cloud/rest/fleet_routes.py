@@ -50,7 +50,7 @@ def routes(queue: RunQueue, monitor: Monitor) -> APIRouter:
     def add_device(request: DeviceRequest) -> IssuedDevice:
         """Issue a credential that may serve these nodes and nothing else."""
         device, credential = fleet.devices.issue(request.nodes, request.name)
-        return IssuedDevice(device=device, credential=credential)
+        return IssuedDevice(device=device, credential=credential, gateway_port=fleet.public_port)
 
     @router.delete("/devices/{device_id}", responses=documented(404))
     def revoke_device(device_id: Annotated[str, Path(max_length=200)]) -> Device:

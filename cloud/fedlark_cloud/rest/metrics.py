@@ -15,6 +15,7 @@ from prometheus_client import (
 from fedlark_cloud.rest.ports import FleetView, node_count
 from fedlark_cloud.rounds.run import Observer
 from fedlark_cloud.storage.run_store import RunRecord, RunStore, State
+from fedlark_core.config.methods import METHODS
 from fedlark_core.errors import FedlarkError
 from fedlark_core.results import Cost, RoundRecord
 from fedlark_core.wire.messages import Absence
@@ -59,7 +60,9 @@ class Metrics(Observer):
         self._left_out = Counter(
             "nodes_left_out", "Times that a node gave no usable answer.", ["problem"], **plain
         )
+        # A rate needs a scrape at zero, and a short method can start and end between two scrapes.
         for metric, values in (
+            *((counter, tuple(METHODS)) for counter in (self._rounds, self._bytes, self._energy)),
             (self._state, get_args(State)),
             (self._routes, ("direct", "relayed")),
             (self._left_out, get_args(Absence)),

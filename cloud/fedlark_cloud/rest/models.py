@@ -190,3 +190,5 @@ class IssuedDevice(Body):
     device: Device
     credential: str
     """What the device joins with. It is shown only here."""
+    gateway_port: int
+    """Where it joins."""

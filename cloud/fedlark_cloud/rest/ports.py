@@ -9,6 +9,8 @@ from fedlark_cloud.gateway.link import AgentView
 
 class FleetView(Protocol):
     devices: Devices
+    public_port: int
+    """Where devices join."""
 
     def agents(self) -> Sequence[AgentView]:
         """The connected ones. Safe on any thread, and never blocks."""

@@ -21,6 +21,15 @@ class Home:
         return self.cloud / "token"
 
     @property
+    def cloud_key(self) -> Path:
+        return self.cloud / "key.pem"
+
+    @property
+    def cloud_certificate(self) -> Path:
+        """A copy of the one in its credentials, for clients of REST. It is no secret."""
+        return self.cloud / "certificate.pem"
+
+    @property
     def optimizer(self) -> Path:
         """The optimizer's key."""
         return self.root / "optimizer"

@@ -25,7 +25,7 @@ def issue(
     typer.echo(issued.credential)
     typer.echo(
         f"Issued {issued.device.id}. Save the credential in a file on the device, and there run:\n"
-        "  fedlark edge --cloud HOST:50051 --credential FILE --data PATH",
+        f"  fedlark edge --cloud HOST:{issued.gateway_port} --credential FILE --data PATH",
         err=True,
     )
 

@@ -51,10 +51,17 @@ def cloud(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="A setting of those runs.  [env var: FEDLARK_SET]"),
     ] = None,
-    host: Annotated[str, _option("host", "Where REST listens. It has no TLS.")] = "127.0.0.1",
+    host: Annotated[str, _option("host", "Where REST listens. Other machines must use HTTPS.")] = "127.0.0.1",
     port: Annotated[int, _option("port", "REST's port.", min=0, max=65535)] = 8000,
     public_url: Annotated[str | None, _option("public-url", "REST as a browser reaches it.", "URL")] = None,
+    tls_cert: Annotated[
+        Path | None, _option("tls-cert", "REST's certificate chain, in PEM. Default: the cloud's own.")
+    ] = None,
+    tls_key: Annotated[Path | None, _option("tls-key", "Its key, unless that file holds it.")] = None,
     gateway: Annotated[str, _option("gateway", "Where agents join.", "HOST:PORT")] = "127.0.0.1:50051",
+    public_gateway_port: Annotated[
+        int | None, _option("public-gateway-port", "Its port as devices see it.", min=1, max=65535)
+    ] = None,
     optimizer: Annotated[str, _option("optimizer", "The optimizer.", "HOST:PORT")] = "127.0.0.1:50052",
     redis_url: Annotated[str, _option("redis-url", "The store.", "URL")] = "redis://127.0.0.1:6379",
     redis_password_file: Annotated[Path | None, _option("redis-password-file", "Its password.")] = None,
@@ -66,6 +73,8 @@ def cloud(
     log_json: LogJson = False,
 ) -> None:
     """Run the cloud: the round engine, the agents' gateway, REST and the dashboard."""
+    if tls_key and not tls_cert:
+        raise FedlarkError("--tls-key needs --tls-cert")
     _begin(log_json, plugins or [], device)
     from fedlark.cloud_process import CloudSettings, running_cloud
     from fedlark_cloud.runs.autostart import Wanted
@@ -79,7 +88,10 @@ def cloud(
         host=host,
         port=port,
         public_url=public_url,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
         gateway=gateway,
+        public_gateway_port=public_gateway_port,
         optimizer=optimizer,
         redis_url=redis_url,
         redis_password_file=redis_password_file,
@@ -151,14 +163,14 @@ def edge(
     """Run an agent, which trains its nodes for a cloud. It dials out, and opens no port."""
     if epsilon_cap is not None and not 0 < epsilon_cap < float("inf"):
         raise FedlarkError(f"--epsilon-cap {epsilon_cap:g}: it must be above 0 and finite")
-    sources = _sources(data or [os.environ.get("FEDLARK_DATA", "")])
+    sources = _sources(data or [_data_from_variable()])
     reading, hardware = _operators_settings(assignments or [])
     os.environ.setdefault("OMP_NUM_THREADS", str(threads))
     _begin(log_json, plugins or [], device)
     from fedlark_core.wire.channels import check_address
 
     check_address(cloud)
-    from fedlark_core.wire.proxies import proxy_for
+    from fedlark_core.wire.hosts import proxy_for
     from fedlark_edge.agent import Agent
     from fedlark_edge.catalog import Catalog
     from fedlark_edge.csi.hooks import channel_option, load_function
@@ -225,6 +237,17 @@ def _operators_settings(assignments: list[str]) -> tuple["Reading", "DevicesConf
     return Reading(data=config.data, seed=config.seed), config.devices
 
 
+def _data_from_variable() -> str:
+    from fedlark.mounted_data import under_host_name
+
+    path, mount = os.environ.get("FEDLARK_DATA", ""), os.environ.get("FEDLARK_DATA_MOUNT")
+    if not (path and mount):
+        return path
+    if not os.access(mount, os.R_OK):
+        raise FedlarkError(f"the container's user may not read the data {path}")
+    return str(under_host_name(Path(mount), path))
+
+
 def _sources(texts: list[str]) -> dict[str, Any]:
     from fedlark_core.wire.messages import OWN_DATASET
 
@@ -234,7 +257,7 @@ def _sources(texts: list[str]) -> dict[str, Any]:
         name, place = named.groups() if named else (OWN_DATASET, text)
         if name in sources:
             raise FedlarkError(f"two datasets are named {name!r}: write --data NAME=PATH with distinct names")
-        sources[name] = Path(os.path.normpath(place)).expanduser()  # As Docker does to a mount's target.
+        sources[name] = Path(place).expanduser()
         if not os.access(sources[name], os.R_OK):
             raise FedlarkError(f"the data {place} does not exist, or this user may not read it")
     return sources

@@ -13,7 +13,7 @@ from fedlark_cloud.gateway import liveness
 from fedlark_core.tasks import HANDLERS
 from fedlark_core.tasks.basic import Describe
 from fedlark_core.wire.channels import open_channel
-from fedlark_core.wire.proxies import proxy_for
+from fedlark_core.wire.hosts import proxy_for
 from fedlark_edge.agent import Agent
 from fedlark_edge.catalog import Catalog
 from fedlark_edge.options import EdgeOptions

@@ -91,9 +91,13 @@ def test_prometheus_scrapes_a_run_and_every_query_of_the_board_returns_data(clou
     assert len(queries) >= 20
     with prometheus(tmp_path, cloud.url.removeprefix("http://")) as query:
         until(lambda: query("up == 1"))
+        assert query('fedlark_rounds_total{method="fedavg"} == 0')
         cloud.finished_run()
         for expression in queries:
             until(lambda expression=expression: query(expression.replace("$__rate_interval", "5m")), 30)
+        # Every round counts, also those before the scrape that first saw the method at work.
+        rise = "max_over_time({0}[5m]) - min_over_time({0}[5m]) == 3"
+        until(lambda: query(rise.format('fedlark_rounds_total{method="fedavg"}')), 30)
     lint = [program("promtool"), "check"]
     checked = subprocess.run(
         [*lint, "metrics"], input=cloud.http.get("/metrics").content, capture_output=True

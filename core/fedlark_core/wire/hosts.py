@@ -1,6 +1,14 @@
-"""The HTTP proxy that the environment names for an address."""
+"""Which hosts are this machine, and which are reached through a proxy."""
 
+from ipaddress import ip_address
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def proxy_for(address: str) -> str | None:
