@@ -93,9 +93,11 @@ def spread(calls: Sequence[Callable[[], T]], device: str = "cpu") -> list[T]:
     pending = [remote.remote(call) for call in calls]
     try:
         return [_fetch(result) for result in pending]
-    finally:
-        for result in pending:
+    except BaseException:
+        # Only the unfinished: Ray can crash if it is told to cancel a call that is just ending.
+        for result in ray.wait(pending, num_returns=len(pending), timeout=0)[1]:
             ray.cancel(result)
+        raise
 
 
 def _connect() -> None:
