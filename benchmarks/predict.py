@@ -12,8 +12,8 @@ import torch
 
 from fedlark import Predictor
 from fedlark_core.config.model import ModelSpec
-from fedlark_core.learning.encoding import fit_encoding
 from fedlark_core.learning.export import to_onnx
+from fedlark_core.learning.fitting import fit_encoding
 from fedlark_core.learning.trained_model import Blueprint, TrainedModel
 from fedlark_core.rows import BINARY_CLASSES, Rows
 

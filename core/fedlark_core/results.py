@@ -103,6 +103,8 @@ class NodeSummary(Section):
     """On its test rows, of repeating the last outcome."""
     baselines: dict[Literal["node mean", "repeat last"], Metrics] = {}
     """For regression: on its test rows, the metrics of answering without a model."""
+    is_shaped: bool = False
+    """Its examples are arrays."""
     label_unit: str | None = Field(default=None, max_length=20)
     """For regression, if the label's cells name one."""
     digest: str | None = Field(default=None, max_length=128)

@@ -71,12 +71,17 @@ def _refuse_other_reading(asked: DataConfig, fixed: DataConfig) -> None:
 def _narrowed(table: Table, asked: DataConfig) -> Table:
     """A run may use fewer of the features that the operator offers."""
     rows = table.rows
+    if array := rows.form.array:
+        if asked.features not in (None, (array.name,)) or array.name in asked.ignore:
+            raise RefusedError(f"the array {array.name!r} is the only feature of this edge")
+        return table
     for name in set(asked.features or ()) - set(rows.columns) if rows.columns else ():
         raise RefusedError(f"data.features names {name!r}, which is not among the features of this edge")
     for name in set(asked.ignore) - {*rows.columns, *DataConfig().ignore}:
         for close in difflib.get_close_matches(name, set(rows.columns) - set(asked.ignore), 1, 0.75):
             raise RefusedError(f"data.ignore names {name!r}, which is no feature: did you mean {close!r}?")
     kept = asked.features or tuple(name for name in rows.columns if name not in asked.ignore)
+    kept += tuple(name for name in rows.form.targets if name not in kept and rows.form.forecasts)
     if kept == rows.columns or not rows.columns:
         return table
     if not kept:
@@ -86,6 +91,6 @@ def _narrowed(table: Table, asked: DataConfig) -> Table:
         values=rows.values[:, [rows.columns.index(name) for name in kept]],
         columns=kept,
         categories={name: known for name, known in rows.categories.items() if name in kept},
-        units={name: unit for name, unit in rows.units.items() if name in kept},
+        units={name: unit for name, unit in rows.units.items() if name in (*kept, *rows.form.targets)},
     )
     return table._replace(rows=narrowed)

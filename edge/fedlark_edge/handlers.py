@@ -8,12 +8,13 @@ import numpy as np
 from fedlark_core.config.devices import declared_for
 from fedlark_core.config.radio import RadioConfig
 from fedlark_core.errors import FedlarkError, SkipError
+from fedlark_core.learning.objectives import CLASSIFICATION
 from fedlark_core.radio.channel import direct_gain, relay_gain
 from fedlark_core.radio.csi import Csi
 from fedlark_core.results import HeldOut, NodeSummary, Score
-from fedlark_core.rows import BINARY_CLASSES
 from fedlark_core.seeds import seed_for
 from fedlark_core.tasks import basic, handles
+from fedlark_edge.baselines import baselines
 from fedlark_edge.gallery import gallery
 from fedlark_edge.node import Examples, Node
 from fedlark_edge.releases import Releases
@@ -22,28 +23,25 @@ from fedlark_edge.stacking import together
 
 @handles(basic.Describe)
 def describe(node: Node, task: basic.Describe) -> NodeSummary:
-    train, _, test = parts = node.rows.train, node.rows.validation, node.rows.test
+    train, *_ = parts = node.rows.train, node.rows.validation, node.rows.test
     train_rows, validation_rows, test_rows = sizes = node.rows.sizes
     if not train_rows or not test_rows:
         lacking = "test" if train_rows else "training"
         raise SkipError(f"the split of its {sum(sizes)} usable rows leaves no {lacking} rows")
     device = declared_for(node.id, node.options.hardware)
     counts = NodeSummary(
-        train_rows=train_rows, validation_rows=validation_rows, test_rows=test_rows, device=device
+        train_rows=train_rows,
+        validation_rows=validation_rows,
+        test_rows=test_rows,
+        device=device,
+        is_shaped=train.form.array is not None,
+        label_unit=train.units.get(train.form.targets[0]) if len(train.form.targets) == 1 else None,
     )
     if node.is_private:
         return counts
-    labels = np.concatenate([part.labels for part in parts])
-    is_log = node.dataset.kind == "tables"
-    return counts.model_copy(
-        update={
-            "dropped_rows": node.rows.dropped,
-            "error_rate": float(np.mean(labels)) if train.classes == BINARY_CLASSES else None,
-            "majority_accuracy": float(np.mean(test.labels == np.bincount(train.labels).argmax())),
-            "repeat_accuracy": float(np.mean(test.labels == labels[-len(test) - 1 : -1])) if is_log else None,
-            "digest": "".join(part.digest()[:16] for part in parts),
-        }
-    )
+    digest = "".join(part.digest()[:16] for part in parts)
+    facts = baselines(node.rows, is_log=node.dataset.kind == "tables" and not train.form.array)
+    return counts.model_copy(update={"dropped_rows": node.rows.dropped, "digest": digest, **facts})
 
 
 @handles(basic.ReportChannel)
@@ -84,8 +82,7 @@ async def train(node: Node, task: basic.Train) -> basic.Update:
     if task.monitor:
         training, validation = node.examples(model.encoding)
         x, y = validation if len(validation.y) else training
-        metrics = model.blueprint.objective.metrics(node.outputs(model, x), y)
-        reply.monitor = np.array([metrics["log_loss"], metrics["accuracy"]], np.float32)
+        reply.monitor = np.array(model.blueprint.monitor(node.outputs(model, x), y), np.float32)
     return reply
 
 
@@ -121,7 +118,7 @@ def score_held_out(node: Node, task: basic.ScoreHeldOut) -> HeldOut:
     if not (holding.held_out and holding.held_out[0] is encoding):
         holding.held_out = encoding, Examples(encoding.features(rows), encoding.labels(rows))
     outputs = model.outputs(holding.held_out[1].x)
-    metrics = model.blueprint.objective.metrics(outputs, holding.held_out[1].y)
+    metrics = CLASSIFICATION.metrics(outputs, holding.held_out[1].y)
     # The operator's own files may not be public, so their pictures count as raw rows.
     may_picture = dataset.kind == "images" and (dataset.is_public or node.options.share == "raw")
     seed = seed_for(node.run_seed, "t-sne") % 2**32

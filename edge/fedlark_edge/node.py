@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fedlark_core.arrays import Float32s, Tensors
 from fedlark_core.config.model import Recipe
 from fedlark_core.errors import RefusedError, SkipError
+from fedlark_core.learning import windows
 from fedlark_core.learning.encoding import Encoding
 from fedlark_core.learning.flops import row_flops
 from fedlark_core.learning.objectives import Fit, Objective, Targets
@@ -32,6 +35,13 @@ class Examples(NamedTuple):
 
     x: Float32s
     y: Targets
+
+    def picked(self, index: Any) -> "Examples":
+        """Unlike `x[index]`, it leaves windows unmade."""
+        return Examples(windows.picked(self.x, index), self.y[index])
+
+    def joined(self, other: "Examples") -> "Examples":
+        return Examples(windows.joined([self.x, other.x]), np.concatenate([self.y, other.y]))
 
 
 @dataclass
@@ -98,7 +108,9 @@ class Node:
             parts = []
             for rows in (holding.rows.train, holding.rows.validation):
                 x, y = encoding.features(rows), encoding.labels(rows)
-                parts.append(Examples(x, y) if (y >= 0).all() else Examples(x[y >= 0], y[y >= 0]))
+                parts.append(
+                    Examples(x, y) if encoding.targets or (y >= 0).all() else Examples(x, y).picked(y >= 0)
+                )
             holding.examples, holding.encoding_json = tuple(parts), text
         holding.encoding = encoding
         return holding.examples[0], holding.examples[1]
@@ -163,11 +175,10 @@ class Node:
         """Exactly, on the test rows."""
         if self.is_private:
             raise RefusedError("an exact score needs sharing level 'updates', and the edge allows 'private'")
-        test, encoding = self.rows.test, model.encoding
-        metrics = model.blueprint.objective.metrics(
-            self.outputs(model, encoding.features(test)), encoding.labels(test)
+        test = self.rows.test
+        return Score.of(
+            model.blueprint.metrics(self.outputs(model, model.encoding.features(test)), test), len(test)
         )
-        return Score.model_validate({"test_rows": len(test), **metrics})
 
     def keep(self, model: TrainedModel) -> None:
         """Makes it the node's own model for this method, to serve and export. It never leaves the edge."""

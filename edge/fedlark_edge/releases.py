@@ -22,7 +22,7 @@ from fedlark_core.tensors import load_tensors, save_tensors
 from fedlark_edge.node import Node
 from fedlark_edge.privacy.accountant import Cost, affordable_steps, dp_sgd_step, gaussian
 from fedlark_edge.privacy.budget import allowance
-from fedlark_edge.privacy.counts import noisy
+from fedlark_edge.privacy.scores import noisy_metrics
 from fedlark_edge.privacy.synthesizer import RELEASES, private_sample
 
 _RATES_PER_HALVING = 4
@@ -120,15 +120,11 @@ class Releases:
             return node.score(model)
 
         def make() -> bytes:
-            # Outputs that overflow are just wrong answers here, since a failure would betray the row.
-            answers = model.outputs(encoding.features(node.rows.test)).argmax(axis=1)
-            counts = np.bincount(answers == encoding.labels(node.rows.test), minlength=2)
-            noise = self.allowance.score_noise * self.allowance.count_sensitivity
-            wrong, correct = np.maximum(noisy(counts, noise, self._stream("score")), 0)
-            accuracy = correct / (correct + wrong) if correct + wrong else 0.5
-            return (
-                Score(accuracy=accuracy, test_rows=node.rows.sizes[2], noisy=True).model_dump_json().encode()
+            test, noise = node.rows.test, self.allowance.score_noise * self.allowance.count_sensitivity
+            metrics = noisy_metrics(
+                encoding, model.outputs(encoding.features(test)), test, noise, self._stream("score")
             )
+            return Score.of(metrics, node.rows.sizes[2], noisy=True).model_dump_json().encode()
 
         node.flops += (
             node.rows.sizes[2] * row_flops(model.blueprint).forward

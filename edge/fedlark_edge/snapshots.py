@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from fedlark_core.files import write_whole
+from fedlark_core.forms import PLAIN, Form
 from fedlark_core.rows import Rows
 from fedlark_core.tensors import load_tensors, save_tensors
 from fedlark_edge.data.datasets import NodeRows
@@ -23,6 +24,8 @@ class _Description(BaseModel):
     categories: dict[str, tuple[str, ...]]
     bounds: tuple[float, float] | None
     units: dict[str, str]
+    form: Form = PLAIN
+    written: tuple[str, ...] = ()
     dropped: int
     sizes: tuple[int, int, int]
 
@@ -34,9 +37,17 @@ def load_snapshot(state: NodeState, run_id: str) -> NodeRows | None:
     said = _Description.model_validate_json(tensors["description"].tobytes())
     if said.run_id != run_id:
         return None
-    names = said.categories, said.bounds, said.units
+    names = said.categories, said.bounds, said.units, said.form, said.written
+    kind = np.complex64 if said.form.array and said.form.array.is_complex else np.float32
     train, validation, test = (
-        Rows(tensors[f"{part}.values"], said.columns, tensors[f"{part}.labels"], said.classes, *names)
+        Rows(
+            tensors[f"{part}.values"].view(kind),
+            said.columns,
+            tensors[f"{part}.labels"],
+            said.classes,
+            *names,
+            tensors.get(f"{part}.ends"),
+        )
         for part in _PARTS
     )
     return NodeRows(train, validation, test, said.dropped, said.sizes)
@@ -48,7 +59,8 @@ def save_snapshot(state: NodeState, run_id: str, rows: NodeRows) -> None:
     tensors = {"description": np.frombuffer(description.model_dump_json().encode(), np.uint8)}
     for part in _PARTS:
         own = getattr(rows, part)
-        tensors |= {f"{part}.values": own.values, f"{part}.labels": own.labels}
+        tensors |= {f"{part}.values": own.values.view(np.float32), f"{part}.labels": own.labels}
+        tensors |= {} if own.ends is None else {f"{part}.ends": own.ends}
     state.put("snapshot", run_id.encode())  # Refused to an agent that has lost the node.
     write_whole(_path(state), [save_tensors(tensors)])
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fedlark.results import RunResult as RunResult
     from fedlark.results import load as load
     from fedlark.sweeps import sweep as sweep
+    from fedlark_core.learning.losses import register_objective as register_objective
     from fedlark_core.learning.models.registry import register_model as register_model
     from fedlark_core.radio.csi import Csi as Csi
     from fedlark_core.radio.csi import Setting as Setting
@@ -33,6 +34,7 @@ _HOMES = {
     "load": "fedlark.results",
     "plan": "fedlark.planning",
     "register_model": "fedlark_core.learning.models.registry",
+    "register_objective": "fedlark_core.learning.losses",
     "run": "fedlark.api",
     "sweep": "fedlark.sweeps",
 }

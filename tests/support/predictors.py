@@ -5,7 +5,7 @@ import torch
 
 from fedlark_core.config.data import DataConfig
 from fedlark_core.config.model import ModelSpec
-from fedlark_core.learning.encoding import fit_encoding
+from fedlark_core.learning.fitting import fit_encoding
 from fedlark_core.learning.trained_model import Blueprint, TrainedModel
 from support.tables import frames_table, only_rows
 

@@ -58,7 +58,7 @@ class Buffer:
         if arrivals:
             self.metrics["staleness"] = fmean(arrival.staleness for arrival in arrivals)
         if fits := [own.reply.monitor for own in good if own.reply.monitor is not None]:
-            self.metrics["loss"], self.metrics["accuracy"] = np.mean(fits, axis=0).tolist()
+            self.metrics |= dict(zip(model.blueprint.monitored, np.mean(fits, axis=0).tolist(), strict=True))
         return arrivals
 
     def settle(self) -> Settled:

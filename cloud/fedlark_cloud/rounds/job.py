@@ -167,7 +167,10 @@ class Job(Stages):
             [fit], model = pooled_fits(self, replies), delivered()
             losses: JsonValue = {node: float(reply.fit[0, 0]) for node, reply in replies.items()}
             outcome.train_loss = fit.loss
-            outcome.details |= {"train_accuracy": fit.accuracy, "train_losses": losses}
+            outcome.details |= {
+                f"train_{name}": value for name, value in model.blueprint.named(fit).items() if name != "loss"
+            }
+            outcome.details["train_losses"] = losses
         outcome.scores = dict(
             self.ask(Evaluate(model=model, privacy=self.config.privacy), "scoring", **options)
         )

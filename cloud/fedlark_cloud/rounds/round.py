@@ -185,8 +185,8 @@ class Round:
         options["each"] = {"correction": corrections} if corrections else {}
         replies = self.updates(Train(model=model, recipe=recipe, monitor=monitor), model, into, **options)
         if monitor and (fits := {node: r.monitor for node, r in replies.items() if r.monitor is not None}):
-            loss, accuracy = np.mean(list(fits.values()), axis=0)
-            self.metrics |= {"loss": float(loss), "accuracy": float(accuracy)}
+            means = np.mean(list(fits.values()), axis=0).tolist()
+            self.metrics |= dict(zip(model.blueprint.monitored, means, strict=True))
             self.losses = {node: float(fit[0]) for node, fit in fits.items()}
         return replies
 

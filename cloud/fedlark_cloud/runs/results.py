@@ -2,6 +2,7 @@
 
 import hashlib
 import platform
+from collections import Counter
 from importlib.metadata import version
 from statistics import fmean
 from typing import Any
@@ -13,7 +14,8 @@ from fedlark_cloud.rounds.run import Run
 from fedlark_cloud.runs.targets import cost_to_target
 from fedlark_core.config.privacy import LEVELS
 from fedlark_core.errors import FedlarkError
-from fedlark_core.results import DataSummary, MethodResult, Result, Score, mean_figures
+from fedlark_core.results import DataSummary, Headline, MethodResult, Result, Score, mean_figures
+from fedlark_core.units import FRACTION
 
 _PACKAGES = ("fedlark", "torch", "numpy", "pandas", "scipy", "imbalanced-learn")
 _MODELLED = (
@@ -57,7 +59,22 @@ def empty_result(run: Run, skipped: dict[str, str]) -> Result:
         nodes=run.summaries,
         skipped=skipped,
         methods={},
+        headline=_headline(run),
         notes=tuple(notes),
+    )
+
+
+def _headline(run: Run) -> Headline:
+    data = run.config.data
+    if not data.is_regression:
+        return Headline()
+    units = Counter(summary.label_unit for summary in run.summaries.values())
+    unit = next((unit for unit, _ in units.most_common() if unit), "")
+    return Headline(
+        name="rmse",
+        title=f"RMSE of {', '.join(data.labels)}",
+        unit="" if unit == FRACTION else unit,
+        higher_is_better=False,
     )
 
 
@@ -83,6 +100,10 @@ def with_method(result: Result, run: Run, job: Job, outcome: Outcome) -> Result:
             notes.append("The epsilons are simulated: the noise came from the seed, so it protects nothing.")
     if added.noisy_scores:
         notes.append("Scores marked ~ carry the noise that keeps the test rows private.")
+        if run.config.data.is_regression:
+            notes.append(
+                "In them, an error counts as at most 3 deviations of the target, so they may read low."
+            )
     # Nodes differ more than methods do, so means over different nodes could rank the worst method first.
     common = [node for node in result.nodes if all(node in method.nodes for method in methods.values())]
     if not common:

@@ -1,13 +1,13 @@
 """A result as tables of plain text, made once for the terminal, the report and the dashboard."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from fedlark_cloud.runs import comparison
 from fedlark_cloud.runs.link_tables import link_tables
-from fedlark_cloud.runs.wording import NONE, counted, number, percent, quantity, seconds, times
+from fedlark_cloud.runs.wording import NONE, counted, number, percent, quantity, seconds, significant, times
 from fedlark_core.config.link import LINK_METHOD
 from fedlark_core.results import HeldOut, MethodResult, Result
 
@@ -33,6 +33,11 @@ class Table:
 
 
 def title(result: Result) -> str:
+    data = result.config.data
+    if data.horizon:
+        return f"Forecast of {', '.join(data.labels)}, {counted(data.horizon, 'row')} ahead"
+    if data.is_regression:
+        return f"Regression of {', '.join(data.labels)}"
     return f"{result.name}: {_study(result)}" if result.name else _study(result)
 
 
@@ -49,7 +54,7 @@ def result_tables(result: Result) -> list[Table]:
     """Those of accuracy and of cost start with a row for each method."""
     made = (
         *(_filled(*parts) for parts in link_tables(result)),
-        _accuracy(result),
+        _errors(result) if result.config.data.is_regression else _accuracy(result),
         _cost(result),
         _parts(result),
         _to_target(result),
@@ -83,8 +88,48 @@ def _filled(name: str, rows: list[dict[str, str]], caption: str) -> Table:
     return Table(name, headers, [[row.get(header, NONE) for header in headers] for row in rows], caption)
 
 
+def shown(result: Result, value: float | None) -> str:
+    """A value of the headline metric."""
+    return percent(value) if result.headline.unit == "%" else significant(value)
+
+
+def gain_unit(result: Result) -> str:
+    return "points" if result.headline.higher_is_better else "% of the error"
+
+
+def _gain_cells(gains: Mapping[str, float] | None) -> dict[str, str]:
+    if not gains:
+        return {"gain": NONE, "worse off": NONE}
+    return {"gain": f"{fmean(gains.values()):+.1f}", "worse off": f"{comparison.harmed(gains):,}"}
+
+
+def _errors(result: Result) -> Table:
+    gains, alone = comparison.gains_points(result), result.methods.get(comparison.REFERENCE)
+    names = dict.fromkeys(["rmse", "mae", *(name for own in result.methods.values() for name in own.metrics)])
+    rows = []
+    for name, method in result.methods.items():
+        cells = {metric: significant(method.metrics.get(metric)) for metric in names}
+        cells = {
+            metric: "~" * (method.noisy_scores and cell != NONE) + cell for metric, cell in cells.items()
+        }
+        rows.append({"method": name, **cells, **_gain_cells(gains.get(name))})
+        if alone and gains.get(name):  # A mean of ratios would follow the nodes with nearly no error.
+            rows[-1]["gain"] = f"{result.headline.gain(method.metrics['rmse'], alone.metrics['rmse']):+.1f}"
+    by_metric = {metric: comparison.baselines(result, metric) for metric in ("rmse", "mae")}
+    for name in by_metric["rmse"] if rows else ():
+        means = {metric: fmean(own[name].values()) for metric, own in by_metric.items() if name in own}
+        rows.append({"method": name, **{metric: significant(mean) for metric, mean in means.items()}})
+    caption = f"Means over nodes, on their test rows, in {result.headline.unit or 'the unit of the label'}."
+    if gains:
+        caption += (
+            " Gain is the percentage of local's RMSE that is saved; a node is worse off if its RMSE is over "
+            f"{comparison.HARM_POINTS}% above that of its local model."
+        )
+    return _filled("Error", rows, caption)
+
+
 def _accuracy(result: Result) -> Table:
-    gains = comparison.gains_points(result)
+    gains, own = comparison.gains_points(result), result.config.objective
     rows = [
         {
             "method": name,
@@ -94,8 +139,8 @@ def _accuracy(result: Result) -> Table:
             "log loss": number(method.log_loss),
             "held-out %": percent(method.test_accuracy),
             "training loss": number(method.train_loss, 4),
-            "gain": f"{fmean(gains[name].values()):+.1f}" if gains.get(name) else NONE,
-            "worse off": f"{comparison.harmed(gains[name]):,}" if gains.get(name) else NONE,
+            **({own: significant(method.metrics.get(own))} if own else {}),
+            **_gain_cells(gains.get(name)),
         }
         for name, method in result.methods.items()
     ]
@@ -121,7 +166,8 @@ def _gains(result: Result) -> Table:
         [name, *(f"{count:,}" for count in comparison.gain_counts(gains))]
         for name, gains in comparison.gains_points(result).items()
     ]
-    return Table("Nodes by accuracy difference to local, in points", ["method", *comparison.GAIN_BINS], rows)
+    name = "accuracy difference to local" if result.headline.higher_is_better else "gain over local"
+    return Table(f"Nodes by {name}, in {gain_unit(result)}", ["method", *comparison.GAIN_BINS], rows)
 
 
 def _quarters(result: Result) -> Table:
@@ -193,7 +239,7 @@ def _to_target(result: Result) -> Table:
     ]
     caption = "Up to the first round whose global model did; empty if none did. Bytes are both ways."
     return Table(
-        f"To reach a test {config.target_metric} of {config.target}",
+        f"To reach a test {config.targeted_metric} of {config.target}",
         ["method", "rounds", "time", "energy", "bytes"],
         rows,
         caption,

@@ -10,13 +10,13 @@ from fedlark_core.results import RoundRecord, ToTarget
 
 def cost_to_target(records: Sequence[RoundRecord], config: RunConfig) -> ToTarget | None:
     """Up to the first round whose test metric is as good as the target; None if none is."""
-    key, sign = PREFIX + config.target_metric, 1 if config.target_metric.endswith("accuracy") else -1
+    key, sign = PREFIX + config.targeted_metric, 1 if config.targeted_metric.endswith("accuracy") else -1
     names = {
         name.removeprefix(PREFIX) for record in records for name in record.metrics if name.startswith(PREFIX)
     }
-    if names and config.target_metric not in names:
+    if names and config.targeted_metric not in names:
         raise FedlarkError(
-            f"target_metric = {config.target_metric!r}: choose from {', '.join(sorted(names))}"
+            f"target_metric = {config.targeted_metric!r}: choose from {', '.join(sorted(names))}"
         )
     for count, record in enumerate(records, start=1):
         if key in record.metrics and sign * record.metrics[key] >= sign * (config.target or 0):

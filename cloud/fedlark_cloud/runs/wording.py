@@ -11,6 +11,13 @@ def number(value: float | None, digits: int = 3) -> str:
     return NONE if value is None else f"{value:.{digits}f}"
 
 
+def significant(value: float | None) -> str:
+    """Four digits, or all before the point: 11,330 and 6.081."""
+    if value is None:
+        return NONE
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:#.4g}"
+
+
 def quantity(value: float, unit: str) -> str:
     """Three digits with an SI prefix: 12.3 mJ."""
     value = float(f"{value:.3g}")

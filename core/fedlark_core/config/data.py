@@ -11,8 +11,13 @@ from fedlark_core.units import SECONDS
 
 MAX_NODES = 100_000
 MAX_CLASSES = 1_000
+MANY_CLASSES = 100
+"""More numbers than this are taken as classes only if `data.task` says so."""
 MAX_CATEGORIES = 1_000
 MAX_COLUMNS = 10_000
+MAX_TARGETS = 16
+"""Columns of a label. An array may have more cells."""
+MAX_HISTORY = 4_096
 MAX_ROWS = 250_000_000
 """Of one node, and of the simulator in all."""
 TRUTH_VALUES = {"true": "1", "false": "0"}
@@ -60,13 +65,27 @@ def _count_or_duration(value: object) -> object:
     raise ValueError(f"give a count of rows, or a duration such as 7d, in {', '.join(SECONDS)}")
 
 
+def _one_or_several(label: str | tuple[str, ...]) -> str | tuple[str, ...]:
+    if isinstance(label, str):
+        return label
+    if not 0 < len(set(label)) == len(label) <= MAX_TARGETS:
+        raise ValueError(f"list 1 to {MAX_TARGETS} columns, each once")
+    return label if len(label) > 1 else label[0]
+
+
 class DataConfig(Section):
     """The dataset, the roles of its columns, and how it is split."""
 
     source: str | None = Field(default=None, max_length=4096)
     """A file, a folder or a built-in name: simulated, colosseum, mnist."""
-    label: Name = "error"
-    """The column to predict."""
+    label: Annotated[Name | tuple[Name, ...], AfterValidator(_one_or_several)] = "error"
+    """The column to predict. Regression takes a list of them too."""
+    task: Literal["classification", "regression"] | None = None
+    """Unset, the label holds classes, and one that looks like a quantity is refused."""
+    horizon: int | None = Field(default=None, ge=1, le=1_000_000)
+    """Predict the label this many rows ahead. Its own past is then an input."""
+    history: int = Field(default=1, ge=1, le=MAX_HISTORY)
+    """Predict from this many latest rows."""
     error_value: Value | None = None
     """The label value that means an error. Every other value then means success."""
     features: tuple[Name, ...] | None = Field(default=None, min_length=1, max_length=MAX_COLUMNS)
@@ -115,6 +134,18 @@ class DataConfig(Section):
     """How far a simulated link's conditions move over its life: 1 is about 4 dB."""
 
     @property
+    def labels(self) -> tuple[str, ...]:
+        return (self.label,) if isinstance(self.label, str) else self.label
+
+    @property
+    def is_regression(self) -> bool:
+        return self.task == "regression"
+
+    @property
+    def has_windows(self) -> bool:
+        return self.horizon is not None or self.history > 1
+
+    @property
     def recent_s(self) -> float | None:
         """`recent`, if it is a duration."""
         return _duration_s(self.recent) if isinstance(self.recent, str) else None
@@ -125,8 +156,18 @@ class DataConfig(Section):
             raise ValueError("train_share and validation_share add up to more than 1")
         if self.nodes * self.rows > MAX_ROWS:
             raise ValueError(f"nodes times rows is above the limit of {MAX_ROWS:,}")
-        if self.label in (self.features or ()):
-            raise ValueError(f"the label {self.label!r} cannot also be a feature")
+        for label in () if self.horizon else set(self.labels).intersection(self.features or ()):
+            raise ValueError(f"the label {label!r} cannot also be a feature")
+        if len(self.labels) > 1 and not self.is_regression:
+            raise ValueError('a label of several columns needs task = "regression"')
+        if self.is_regression and (self.classes or self.error_value is not None):
+            raise ValueError("regression has no classes and no error_value")
+        if self.is_regression and not self.categories.keys().isdisjoint(self.labels):
+            raise ValueError("the label of a regression cannot be in categories")
+        if self.is_regression and self.partition not in (None, "iid"):
+            raise ValueError(f'the partition {self.partition} deals by class: for regression, use "iid"')
+        if self.has_windows and self.partition:
+            raise ValueError("a partition breaks up the log that horizon and history need")
         if self.error_value is not None and self.classes is not None:
             raise ValueError("error_value makes the classes 0 and 1: set it or classes, not both")
         for key, names in {"features": self.features, "classes": self.classes, **self.categories}.items():
@@ -140,6 +181,9 @@ class DataConfig(Section):
 
 COLUMN_KEYS = (
     "label",
+    "task",
+    "horizon",
+    "history",
     "error_value",
     "features",
     "ignore",

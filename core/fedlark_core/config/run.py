@@ -82,8 +82,11 @@ class RunConfig(Section, extra="allow"):
     """Compress plain model updates to this many bits a weight, with error feedback. Unset, they take 32."""
     downlink_bits: float | None = Field(default=None, ge=0.1, le=8)
     """Send nodes the model's change, in this many bits a weight. Unset, the whole model takes 32."""
-    scaling: Literal["robust", "standard"] = "robust"
-    """`robust` tames heavy tails, and keeps pixels from 0 to 1; `standard` uses mean and deviation."""
+    scaling: Literal["robust", "standard", "none"] = "robust"
+    """`robust` tames heavy tails, and keeps pixels from 0 to 1; `standard` uses mean and deviation;
+    `none` gives the model the cells as they are."""
+    objective: MethodName | None = None
+    """A name given to `register_objective`. Unset, cross-entropy for classes and squared error for quantities."""
     survey: Literal["full", "brief"] = "full"
     """`brief` fits a coarser scaling on one small message from each of up to 32 nodes, as `lean` does."""
     monitor: bool = True
@@ -94,7 +97,8 @@ class RunConfig(Section, extra="allow"):
     target: float | None = Field(default=None, ge=0)
     """Report the time, energy and bytes at which the test metric first reaches this. It stops nothing."""
     target_metric: str = Field(default="accuracy", pattern=r"^[a-z_]{1,40}$")
-    """The test metric of `target`. An accuracy must rise to it, and any other must fall to it."""
+    """The test metric of `target`. An accuracy must rise to it, and any other must fall to it. For
+    regression the default is `rmse`."""
     pictures: bool = True
     """Where images are held out, keep samples and a t-SNE map with the last method, for the report."""
 
@@ -137,9 +141,13 @@ class RunConfig(Section, extra="allow"):
             raise ValueError("set local_epochs or local_steps, not both")
         return self
 
+    @property
+    def targeted_metric(self) -> str:
+        return "rmse" if self.data.is_regression and self.target_metric == "accuracy" else self.target_metric
+
     @model_validator(mode="after")
     def _accuracy_is_a_fraction(self) -> Self:
-        if self.target_metric.endswith("accuracy") and (self.target or 0) > 1:
+        if self.targeted_metric.endswith("accuracy") and (self.target or 0) > 1:
             raise ValueError(f"target = {self.target:g}: an accuracy is a fraction, such as 0.85")
         return self
 

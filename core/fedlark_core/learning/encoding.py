@@ -1,20 +1,25 @@
 """How rows become a model's inputs. One encoding travels with each model, as JSON."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple, Self
+from operator import not_
+from typing import Any, Literal, NamedTuple, Self, cast
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, model_validator
 
 from fedlark_core.arrays import Float32s, Floats, Ints
 from fedlark_core.config.data import MAX_CLASSES, MAX_COLUMNS
 from fedlark_core.config.section import Section
 from fedlark_core.errors import FedlarkError
+from fedlark_core.forms import PLAIN, Form
+from fedlark_core.learning.windows import Windows
 from fedlark_core.rows import Rows
 
-Scaling = Literal["robust", "standard"]
+Scaling = Literal["robust", "standard", "none"]
 
 LINEAR_LIMIT = 1e4
 """Linear scaling is clipped here, so that one wild cell cannot overflow a model."""
@@ -62,7 +67,7 @@ class Encoding(Section):
     """The inputs are the scaled numeric columns (0 if missing), ramps, missing flags, landmarks and text."""
 
     scaling: Scaling
-    """The squash in `Scale`: asinh for `robust`, which tames heavy tails, and none for `standard`."""
+    """The squash in `Scale` is asinh for `robust`, which tames heavy tails. `none` leaves targets be too."""
     numeric: dict[str, Scale] = Field(max_length=MAX_COLUMNS)
     flagged: tuple[str, ...] = ()
     ramps: dict[str, tuple[Ramp, ...]] = Field(default_factory=dict)
@@ -71,18 +76,37 @@ class Encoding(Section):
     """Exact values of a numeric column that each get a one-hot input. Only models of format 1 have any."""
     categories: dict[str, tuple[str, ...]] = Field(default_factory=dict, max_length=MAX_COLUMNS)
     """Any other value of a text column sets none of its inputs."""
-    classes: tuple[str, ...] = Field(min_length=1, max_length=MAX_CLASSES)
+    classes: tuple[str, ...] = Field(max_length=MAX_CLASSES)
+    """Regression has none."""
     optional: tuple[str, ...] = ()
     """Columns that some nodes lack. Rows without one read as if its cells were missing."""
     units: dict[str, str] = Field(default_factory=dict)
     """The unit that a column's cells were written in. Cells in another are converted, or refused."""
     ranges: dict[str, tuple[float, float]] = Field(default_factory=dict)
     """About the lowest and highest training value of each numeric column."""
+    form: Form = Field(default=PLAIN, exclude_if=PLAIN.__eq__)
+    targets: tuple[Scale, ...] = Field(default=(), exclude_if=not_)
+    """Of `form.target_columns`: target = centre + width x output. A forecast's centre is its latest value."""
+    changes: bool = Field(default=False, exclude_if=not_)
+    """Whether each row of a window ends with its targets' distances from their latest values."""
+    objective: str | None = Field(default=None, max_length=40, exclude_if=not_)
+    """The name of a user's own."""
 
     @model_validator(mode="after")
     def _flags_are_numeric(self) -> Self:
         if not {*self.flagged, *self.ramps, *self.landmarks} <= set(self.numeric):
             raise ValueError("a missing flag, ramp or landmark names a column that is not numeric")
+        return self
+
+    @model_validator(mode="after")
+    def _fits_its_form(self) -> Self:
+        form = self.form
+        if bool(self.classes) == bool(form.targets) or len(self.targets) != len(form.target_columns):
+            raise ValueError("it needs either classes, or a scale for each target")
+        if form.forecasts and not set(form.targets) <= set(self.numeric):
+            raise ValueError("a forecast's targets must be among its numeric columns")
+        if form.array and self.columns != form.array.channels:
+            raise ValueError("an array's columns must be its channels")
         return self
 
     @property
@@ -91,8 +115,43 @@ class Encoding(Section):
 
     @property
     def inputs(self) -> int:
+        """Of one row."""
         listed = (*self.ramps.values(), *self.landmarks.values(), *self.categories.values())
-        return len(self.numeric) + len(self.flagged) + sum(map(len, listed))
+        return (
+            len(self.numeric) + len(self.flagged) + sum(map(len, listed)) + self.changes * len(self.targets)
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one example, as the model gets it."""
+        array, window = self.form.array, self.form.window
+        return (
+            array.shape
+            if array
+            else (window.history, self.inputs)
+            if self.history > 1 and window
+            else (self.inputs,)
+        )
+
+    @property
+    def history(self) -> int:
+        return self.form.window.history if self.form.window else 1
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) or math.prod(self.form.target_shape)
+
+    @cached_property
+    def target_scale(self) -> tuple[Float32s, Float32s]:
+        """Each output's centre and width."""
+        scales = [Scale(0, 1)] if self.scaling == "none" else self.targets
+        centre, width = np.resize(np.array([scale[:2] for scale in scales], np.float32), (self.outputs, 2)).T
+        return centre.copy(), width.copy()
+
+    @property
+    def is_relative(self) -> bool:
+        """Whether the model gives a change from the latest value, and so starts near repeating that."""
+        return self.form.forecasts and self.scaling != "none"
 
     @cached_property
     def formula(self) -> Formula:
@@ -110,11 +169,50 @@ class Encoding(Section):
         return Formula(centre, width, shift, spread, flagged, hot_at, hot_code, ramp_at, start, length, mean)
 
     def features(self, rows: Rows) -> Float32s:
-        return self.encode(self.table(rows))
+        """The examples. Windows are made only as they are indexed."""
+        if rows.form != self.form:
+            raise FedlarkError(f"the model is for other examples: {self.form}, where these are {rows.form}")
+        if self.form.array:
+            scaled = self.encode(rows.values.view(np.float32).reshape(-1, len(self.numeric)))
+            return (
+                scaled.reshape(len(rows), *self.form.array.real_shape)
+                .view(rows.values.dtype)
+                .reshape(rows.values.shape)
+            )
+        log = self.encode(self.table(rows))
+        if rows.ends is None:
+            return log
+        if self.history == 1:
+            return log[rows.ends]
+        latest = np.empty((len(rows), 0), np.float32)
+        if self.changes:
+            width = self.target_scale[1]
+            with np.errstate(over="ignore"):
+                past = np.column_stack([rows.column(name) for name in self.form.targets]) / width
+                log, latest = np.hstack([log, past]), rows.latest_targets() / width
+        return cast(Float32s, Windows(log, rows.ends, self.history, latest))
 
-    def labels(self, rows: Rows) -> Ints:
-        """Indices into this encoding's classes; -1 for a class that it does not know."""
-        return _positions(rows.classes, self.classes)[rows.labels]
+    def labels(self, rows: Rows) -> NDArray[Any]:
+        """Indices into this encoding's classes, with -1 for one that it does not know; or scaled targets."""
+        if not self.targets:
+            return _positions(rows.classes, self.classes)[rows.labels]
+        with np.errstate(over="ignore"):
+            scaled = (rows.labels - self._centres(rows)) / self.target_scale[1]
+        return np.asarray(np.clip(scaled, -self.limit, self.limit), np.float32)
+
+    def predictions(self, outputs: Float32s, rows: Rows) -> Floats:
+        """A regression model's outputs for these rows, in the label's unit."""
+        return np.asarray(self._centres(rows) + outputs * self.target_scale[1].astype(np.float64))
+
+    def _centres(self, rows: Rows) -> Float32s:
+        if not self.is_relative:
+            return self.target_scale[0]
+        latest = rows.latest_targets()
+        return np.where(np.isnan(latest), self.target_scale[0], latest)
+
+    @property
+    def limit(self) -> float:
+        return LINEAR_LIMIT if self.scaling == "standard" else 1e30
 
     def table(self, rows: Rows) -> Float32s:
         """The cells of `columns`, in that order. Text is a code into this encoding's categories, or -1."""
@@ -123,7 +221,7 @@ class Encoding(Section):
         present = {*rows.columns, *self.optional}
         if absent := [name for name in self.columns if name not in present]:
             raise FedlarkError(f"the rows lack the column {absent[0]!r}, which the model needs")
-        table = np.column_stack([rows.cells(name, self.units.get(name)) for name in self.columns])
+        table = np.column_stack([rows.column(name, self.units.get(name)) for name in self.columns])
         for i, name in enumerate(self.columns):
             if name in self.categories:
                 codes, names = as_text(table[:, i], rows.categories.get(name))
@@ -138,8 +236,7 @@ class Encoding(Section):
         formula = self.formula
         with np.errstate(over="ignore"):
             scaled = (table[:, : len(self.numeric)] - formula.centre) / formula.width
-        limit = 1e30 if self.scaling == "robust" else LINEAR_LIMIT
-        np.minimum(np.maximum(scaled, -limit, out=scaled), limit, out=scaled)
+        np.minimum(np.maximum(scaled, -self.limit, out=scaled), self.limit, out=scaled)
         if self.scaling == "robust":
             np.arcsinh(scaled, out=scaled)
         scaled -= formula.shift
@@ -178,7 +275,7 @@ def fit_scale(values: Floats, weights: Floats, scaling: Scaling) -> Scale:
     values, weights = values[weights > 0], weights[weights > 0]
     if values.min() == values.max():
         return Scale(float(values[0]), max(abs(float(values[0])), 1.0))
-    if scaling == "standard":
+    if scaling != "robust":
         return Scale(*_mean_and_deviation(values, weights))
     centre = float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
     distance = np.abs(values - centre)
@@ -209,36 +306,3 @@ def bounded_encoding(columns: Sequence[str], bounds: tuple[float, float], classe
     """Maps a public range, such as that of pixels, to [0, 1]."""
     scale = Scale(bounds[0], bounds[1] - bounds[0])
     return Encoding(scaling="standard", numeric=dict.fromkeys(columns, scale), classes=tuple(classes))
-
-
-def fit_encoding(
-    rows: Rows,
-    scaling: Scaling,
-    classes: Sequence[str] | None = None,
-    declared: Mapping[str, tuple[str, ...]] | None = None,
-) -> Encoding:
-    """An encoding read off one node's rows, so not private: for a model that stays on the node."""
-    classes, declared = tuple(classes or rows.classes), declared or {}
-    if rows.bounds:
-        return bounded_encoding(rows.columns, rows.bounds, classes)
-    numeric, flagged, categories, ranges = {}, [], {}, {}
-    for name, cells in sorted(zip(rows.columns, rows.values.T, strict=True), key=lambda pair: pair[0]):
-        if name in rows.categories or name in declared:
-            found = tuple(sorted(name_counts(*as_text(cells, rows.categories.get(name)))))
-            categories[name] = declared.get(name, found)
-            continue
-        values, counts = np.unique(cells[np.isfinite(cells)], return_counts=True)
-        numeric[name] = fit_scale(values.astype(np.float64), counts.astype(np.float64), scaling)
-        if len(values):
-            ranges[name] = float(values[0]), float(values[-1])
-        if np.isnan(cells).any():
-            flagged.append(name)
-    return Encoding(
-        scaling=scaling,
-        numeric=numeric,
-        flagged=tuple(flagged),
-        categories=categories,
-        classes=classes,
-        units=dict(rows.units),
-        ranges=ranges,
-    )

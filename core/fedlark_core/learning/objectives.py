@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 Targets = NDArray[Any]
 """What the rows should give, with the rows along the first axis."""
 _LEAST_PROBABILITY = 1e-7
+DIVERGED = "the model has diverged (its outputs are not finite): lower the learning rate"
 
 
 class Fit(NamedTuple):
@@ -23,6 +24,7 @@ class Fit(NamedTuple):
 
     loss: float
     accuracy: float
+    """0 for regression."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ CLASSIFICATION = CrossEntropy()
 
 def softmax(logits: Float32s) -> Floats:
     if not np.isfinite(logits).all():
-        raise FedlarkError("the model has diverged (its outputs are not finite): lower the learning rate")
+        raise FedlarkError(DIVERGED)
     shifted: Floats = np.exp(logits - logits.max(axis=1, keepdims=True), dtype=np.float64)
     shifted /= shifted.sum(axis=1, keepdims=True)
     return shifted

@@ -14,8 +14,10 @@ from fedlark_core.config.model import ModelSpec, Recipe
 from fedlark_core.config.section import Section
 from fedlark_core.errors import FedlarkError
 from fedlark_core.learning.encoding import Encoding
+from fedlark_core.learning.losses import SquaredError, errors, own_objective
 from fedlark_core.learning.objectives import CLASSIFICATION, Fit, Objective, Targets
 from fedlark_core.learning.training.inputs import Trained, Training
+from fedlark_core.rows import Rows
 from fedlark_core.tensors import load_tensors, save_tensors
 
 if TYPE_CHECKING:
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 
 FORMAT = 2
 """Format 1 is the same, less some optional keys of the encoding."""
+_SQUARED_DEVIATIONS = 6.0
+"""A larger error pulls no harder, so that one wild label cannot make a model diverge."""
 
 
 class Blueprint(Section):
@@ -37,11 +41,52 @@ class Blueprint(Section):
     def architecture(self) -> "Architecture":
         from fedlark_core.learning.models.architecture import architecture  # imports torch
 
-        return architecture(self.spec, self.encoding.inputs, len(self.encoding.classes))
+        encoding, array = self.encoding, self.encoding.form.array
+        return architecture(self.spec, encoding.shape, encoding.outputs, bool(array and array.is_complex))
 
     @property
     def objective(self) -> Objective:
-        return CLASSIFICATION
+        encoding = self.encoding
+        if encoding.objective:
+            return own_objective(encoding.objective, encoding.form.target_shape if encoding.targets else None)
+        if not encoding.targets:
+            return CLASSIFICATION
+        return SquaredError() if encoding.scaling == "none" else SquaredError(_SQUARED_DEVIATIONS)
+
+    def metrics(self, outputs: Float32s, rows: Rows) -> dict[str, float]:
+        """Of the model's outputs for these rows. Those of regression are in the label's unit."""
+        encoding = self.encoding
+        if not encoding.targets:
+            labels = encoding.labels(rows)
+            own = self.objective.metrics(outputs, labels)
+            return own if "accuracy" in own else CLASSIFICATION.metrics(outputs, labels) | own
+        predicted = encoding.predictions(outputs, rows)
+        found = errors(predicted, rows.labels)
+        if encoding.objective:
+            found |= self.objective.metrics(predicted.astype(np.float32), rows.labels) | found
+        for index, name in enumerate(encoding.form.targets if len(encoding.form.targets) > 1 else ()):
+            own = errors(predicted[:, index], rows.labels[:, index])
+            found |= {f"{metric} {name}": value for metric, value in own.items()}
+        return found
+
+    def named(self, fit: Fit) -> dict[str, float]:
+        return {"loss": fit.loss} if self.encoding.targets else fit._asdict()
+
+    @property
+    def monitored(self) -> tuple[str, str]:
+        """The names of what `monitor` gives."""
+        return "loss", "rmse" if self.encoding.targets else "accuracy"
+
+    def monitor(self, outputs: Float32s, y: Targets) -> tuple[float, float]:
+        """For examples: the loss, and the accuracy or the RMSE."""
+        if self.encoding.targets:
+            return self.objective.fit(outputs, y).loss, errors(
+                (outputs - y) * self.encoding.target_scale[1], 0 * y
+            )["rmse"]
+        if self.encoding.objective:
+            return self.objective.fit(outputs, y)
+        metrics = CLASSIFICATION.metrics(outputs, y)
+        return metrics["log_loss"], metrics["accuracy"]
 
     @cached_property
     def text(self) -> str:

@@ -238,7 +238,9 @@ def _joined_cells(frames: Sequence[Frame], column: str, unit: str | None) -> Cel
         return numbers_in(frame, column, unit) if unit and column in frame.units else frame[column]
 
     parts = [own(frame) for frame in frames]
-    if all(part.dtype.kind in "biuf" for part in parts):
+    if len(shapes := {part.shape[1:] for part in parts}) > 1:
+        raise FedlarkError(f"{frames[0].source} and the files beside it differ in the shape of {column!r}")
+    if shapes != {()} or all(part.dtype.kind in "biuf" for part in parts):
         return np.concatenate(parts)
     return cells_of(pd.concat([pd.Series(part, copy=False) for part in parts], ignore_index=True))
 
@@ -292,6 +294,8 @@ def not_numbers(frame: Frame, column: str, fix: str = "correct the cell") -> Fed
 
 def numbers(frame: Frame, column: str) -> Any:
     """A numeric column as it is held, with NaN for a missing cell. Text is refused."""
+    if frame[column].ndim > 1:
+        raise FedlarkError(f"{frame.source}: {column!r} is an array, where one number a row is needed")
     if frame[column].dtype.kind not in "biuf":
         raise not_numbers(frame, column)
     return frame[column]

@@ -73,7 +73,7 @@ class Dataset:
     train_rows: Mapping[str, int] | None = None
     """By node, where the partition fixes them in place of the shares."""
     reach: int = 1
-    """The most rows that differ if one record of the user's file does; MAX_ROWS if that may be all."""
+    """The most examples that differ if one record of the user's file does; MAX_ROWS if that may be all."""
 
     @property
     def is_dealt(self) -> bool:
@@ -120,7 +120,15 @@ class Dataset:
         ends = [self.train_rows[node] if self.train_rows else int(share * total + 1e-6) for share in shares]
         train_end, validation_end = (end - bisect_left(gaps, end) for end in ends)
         parts = rows[:train_end], rows[train_end:validation_end], rows[validation_end:]
-        return NodeRows(*parts, len(unlabelled) + remarks, (ends[0], ends[1] - ends[0], total - ends[1]))
+        sizes = ends[0], ends[1] - ends[0], total - ends[1]
+        if not rows.form.window:
+            return NodeRows(*parts, len(unlabelled) + remarks, sizes)
+        train, validation, test = windows = [part.as_windows() for part in parts]
+        counts = [max(size - rows.form.window.span + 1, 0) for size in sizes]
+        first, second, third = counts if blind else map(len, windows)
+        return NodeRows(
+            train, validation, test, sum(counts) - sum(map(len, windows)) + remarks, (first, second, third)
+        )
 
 
 def _check_error_value(frames: Callable[[str], Frame], nodes: list[str], config: DataConfig) -> None:
@@ -146,7 +154,7 @@ def _check_ignored(frames: Callable[[str], Frame], nodes: list[str], config: Dat
         columns.update(frames(node).columns)
         unseen -= columns
     for name in sorted(unseen):
-        for close in difflib.get_close_matches(name, columns - {*config.ignore, config.label}, 1, 0.75):
+        for close in difflib.get_close_matches(name, columns - {*config.ignore, *config.labels}, 1, 0.75):
             raise FedlarkError(f"data.ignore names {name!r}, which no table has: did you mean {close!r}?")
 
 
@@ -168,7 +176,8 @@ def _partitioned(rows: Rows, frame: Frame, config: DataConfig, seed: int) -> Dat
         order = times.time_order(frame, config)
     else:  # Pooled files are often sorted by class, which would split into unlike parts.
         order = generator_for(seed, "shuffle").permutation(len(rows))
-    groups = partition.group(partition.deal(rows.labels, config, seed), config.nodes, order)
+    labels = np.zeros(len(rows), np.int64) if config.is_regression else rows.labels
+    groups = partition.group(partition.deal(labels, config, seed), config.nodes, order)
     nodes = partition.node_names("node", config.nodes)
     return _pool(rows, dict(zip(nodes, groups, strict=True)), frame, config)
 
@@ -273,6 +282,8 @@ def _users_tables(
 
 
 def _images(path: Path | None, config: DataConfig, seed: int) -> Dataset:
+    if config.is_regression or config.has_windows:
+        raise FedlarkError("IDX images are classified one by one: for another task, save them as NPZ")
     rows = images.load_images(path)
     config = config.model_copy(update={"classes": rows.classes})
     dataset = _partitioned(rows, Frame({}, "the images"), config, seed)
@@ -363,5 +374,8 @@ def open_dataset(source: Source, config: DataConfig, seed: int) -> Dataset:
         dataset = (
             _at_path(source, config, seed) if isinstance(source, Path) else _in_memory(source, config, seed)
         )
+    if config.has_windows:  # A row whose time changes leaves the windows at one place, and enters others.
+        span = config.history + (config.horizon or 0)
+        dataset = replace(dataset, reach=min(dataset.reach * (2 * span - 1), MAX_ROWS))
     # A duration is counted back from the newest row, whose time alone can move it past all the others.
     return dataset if config.recent_s is None else replace(dataset, reach=MAX_ROWS)

@@ -23,7 +23,7 @@ import pyarrow
 from fedlark_core.config.data import DataConfig
 from fedlark_core.errors import FedlarkError
 from fedlark_core.node_ids import check_node_ids
-from fedlark_edge.data import cells, delimited, parsers, records, srsran
+from fedlark_edge.data import arrays, cells, delimited, parsers, records, srsran
 from fedlark_edge.data.frame import Frame
 
 COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -139,23 +139,6 @@ def _workbook_error(path: Path) -> FedlarkError:
     return FedlarkError(f'{path} is a workbook, which is not read: save it as "CSV UTF-8", or move it away')
 
 
-def _npz_frame(path: Path, label: str) -> pd.DataFrame:
-    """An array is a column; a matrix `x` gives the columns x0, x1, ...; `y` stands in for a missing label."""
-    columns = {}
-    with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as arrays:
-        labelled = label in map(str.lower, arrays)
-        for name in arrays:
-            array = np.asarray(arrays[name])
-            array = array.astype(str) if array.dtype.kind == "S" else array
-            name = label if name.lower() == "y" and not labelled else name
-            if array.ndim == 1 or array.shape[1:] == (1,):
-                columns[name] = array.ravel()
-            elif array.ndim > 1:
-                matrix = array.reshape(len(array), -1)
-                columns |= {f"{name}{index}": column for index, column in enumerate(matrix.T)}
-    return pd.DataFrame(columns)
-
-
 def _is_other_format(head: bytes) -> bool:
     """A binary file, markup, or lines of `key: value`."""
     return b"\0" in head[:1024] or bool(re.match(rb"\s*<[?!\w]|[\s-]*\w+:\s[^,;|\t]*$", head))
@@ -206,13 +189,15 @@ def _file_frame(path: Path, config: DataConfig, text: Collection[str], growing: 
     try:
         if suffix not in _ARRAYS:
             return srsran.with_clock(_text_frame(path, config, text, growing, head))
-        table = pd.read_parquet(path) if suffix in _PARQUET else _npz_frame(path, config.label)
+        table, shaped = (pd.read_parquet(path), {}) if suffix in _PARQUET else arrays.read_npz(path, config)
     except UnicodeDecodeError as error:
         raise FedlarkError(f'{path} is not UTF-8 text: save it as "CSV UTF-8"') from error
     except (*READ_ERRORS, ValueError, zipfile.BadZipFile, pyarrow.ArrowException) as error:
         cause = " ".join(str(getattr(error, "strerror", None) or error).split())
         raise FedlarkError(f"cannot read {path}: {cause}") from error
-    return cells.tidy(table, str(path), config.decimal, text)
+    frame = cells.tidy(table, str(path), config.decimal, text)
+    frame.columns |= shaped
+    return frame
 
 
 def _folder_frame(folder: Path, config: DataConfig, text: Collection[str]) -> Frame:

@@ -70,7 +70,9 @@ class Frame:
         return FedlarkError(f"{self.locator()(position)}: {text!r} in column {column!r} {cause}")
 
     def to_pandas(self) -> pd.DataFrame:
-        return pd.DataFrame(self.columns)
+        """Less any arrays."""
+        plain = {column: cells for column, cells in self.columns.items() if cells.ndim == 1}
+        return pd.DataFrame(plain, index=pd.RangeIndex(len(self)))
 
 
 def counted(source: object, what: str, first: int) -> Callable[[int], str]:

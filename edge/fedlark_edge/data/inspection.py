@@ -10,6 +10,7 @@ import pandas as pd
 
 from fedlark_core.arrays import Ints
 from fedlark_core.errors import FedlarkError
+from fedlark_core.forms import PLAIN, Form
 from fedlark_core.learning.encoding import name_counts
 from fedlark_core.rows import BINARY_CLASSES, Rows
 from fedlark_core.units import factor
@@ -74,6 +75,9 @@ class Inspection:
     left_out: dict[tuple[str, str], list[str]] = field(default_factory=dict)
     """The nodes on which the reader left out a column, by column and cause."""
     is_images: bool = False
+    form: Form = PLAIN
+    targets: dict[str, Column] = field(default_factory=dict)
+    """For regression."""
     digest: str = ""
     warnings: list[str] = field(default_factory=list)
     sample: pd.DataFrame = field(default_factory=pd.DataFrame)
@@ -81,7 +85,9 @@ class Inspection:
 
 
 def _frame(rows: Rows, columns: dict[str, Column]) -> pd.DataFrame:
-    frame = pd.DataFrame(rows.values, columns=list(rows.columns), index=np.array(rows.classes)[rows.labels])
+    labels = rows.labels[:, 0] if rows.form.targets else np.array(rows.classes)[rows.labels]
+    values = rows.values if rows.ends is None else rows.values[rows.ends]
+    frame = pd.DataFrame(values, columns=list(rows.columns), index=labels)
     for column, names in rows.categories.items():
         frame[column] = frame[column].map(dict(enumerate(names)))
     for column, unit in rows.units.items():
@@ -110,6 +116,18 @@ def _faults(found: Inspection) -> Iterator[str]:
         yield f"all rows have the same label on {_some(found.one_class_nodes)}"
     if not found.is_images:
         yield from _column_faults(found)
+    for name, target in found.targets.items():
+        if target.low == target.high:
+            yield f"the label {name!r} is always {target.low:g}"
+    if found.form.window and found.form.window.horizon:  # All inputs are then known before the label is.
+        return
+    if found.form.targets:
+        for name, share in leaks.quantity_leaks(found.sample):
+            yield (
+                f"{name!r} alone gives the label away (rank correlation {share:.4f}): unless it "
+                "is known before the label is, put it in data.ignore"
+            )
+        return
     for name, accuracy in leaks.leaks(found.sample):
         yield (
             f"{name!r} alone gives the label away (balanced accuracy {accuracy:.3f}): unless it "
@@ -156,6 +174,8 @@ def _spread(length: int, most: int) -> Ints:
 
 def _class_sample(rows: Rows, most: int) -> Rows:
     """An equal share for each class, so that rare errors are not thinned out."""
+    if rows.form.targets:
+        return rows[_spread(len(rows), most)]
     members = [own for own in partition.group(rows.labels, len(rows.classes)) if len(own)]
     share = -(-most // len(members))
     return rows[np.sort(np.concatenate([own[_spread(len(own), share)] for own in members]))]
@@ -166,7 +186,15 @@ def _add_node(found: Inspection, node: str, split: NodeRows, most_rows: int | No
     found.sizes[node] = (len(split.train), len(split.validation), len(split.test), split.dropped)
     if not any(map(len, parts)):
         return
-    classes = sum((Counter(name_counts(part.labels, part.classes)) for part in parts), Counter[str]())
+    form = found.form = split.train.form
+    for name, own in zip(
+        form.targets,
+        np.concatenate([part.labels for part in parts]).T if form.targets and not form.target_array else (),
+        strict=False,
+    ):
+        found.targets.setdefault(name, Column()).add(node, own, None, split.train.units.get(name))
+    counted = (Counter(name_counts(part.labels, part.classes)) for part in parts if part.classes)
+    classes = sum(counted, Counter[str]())
     found.classes.update({name: int(count) for name, count in classes.items()})
     if len(classes) == 1:
         found.one_class_nodes.append(node)
@@ -177,10 +205,13 @@ def _add_node(found: Inspection, node: str, split: NodeRows, most_rows: int | No
         for column_and_cause in rows.left_out.items():
             found.left_out.setdefault(column_and_cause, []).append(node)
     if most_rows:
-        if found.is_images:  # No warning is about a pixel.
+        if found.is_images or form.array:  # No warning is about a pixel.
             return
         parts = [part[_spread(len(part), most_rows)] for part in parts]
-    for name, cells in zip(rows.columns, np.concatenate([part.values for part in parts]).T, strict=True):
+    values = np.concatenate([part.values if part.ends is None else part.values[part.ends] for part in parts])
+    if form.array:
+        values = values.view(np.float32).reshape(-1, len(rows.columns))
+    for name, cells in zip(rows.columns, values.T, strict=True):
         found.columns.setdefault(name, Column()).add(
             node, cells, rows.categories.get(name), rows.units.get(name)
         )
@@ -199,6 +230,7 @@ def _inspect(
             node in sampled
             and len(split.train)
             and not (most_rows and found.is_images)
+            and not (found.form.array or found.form.target_array)
             and len(split.train.columns) <= leaks.MAX_COLUMNS
         ):
             samples.append(
@@ -241,7 +273,7 @@ def findings(read: Callable[[str], NodeRows], nodes: Sequence[str]) -> list[str]
 
 def rank_features(found: Inspection) -> list[str]:
     """Best first, by recursive elimination: fit a random forest, drop the feature it used least, repeat."""
-    from sklearn.ensemble import RandomForestClassifier  # scikit-learn takes a second to import.
+    from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor  # slow to import
     from sklearn.feature_selection import RFE
 
     if len(found.columns) > leaks.MAX_COLUMNS:
@@ -250,10 +282,13 @@ def rank_features(found: Inspection) -> list[str]:
         )
     sample = found.sample
     if len(sample) < leaks.LEAST_ROWS or sample.index.nunique() < 2:
-        raise FedlarkError(f"ranking needs {leaks.LEAST_ROWS} training rows and two classes")
+        raise FedlarkError(
+            f"ranking needs {leaks.LEAST_ROWS} training rows of plain columns, and two classes or values"
+        )
     if sample.shape[1] == 1:
         return list(sample.columns)
     # Large leaves keep a noisy column with many distinct values from looking important.
-    forest = RandomForestClassifier(n_estimators=30, min_samples_leaf=0.005, max_samples=0.5, random_state=0)
+    kind = RandomForestRegressor if found.form.targets else RandomForestClassifier
+    forest = kind(n_estimators=30, min_samples_leaf=0.005, max_samples=0.5, random_state=0)
     ranks = RFE(forest, n_features_to_select=1).fit(sample.to_numpy(), sample.index).ranking_
     return list(sample.columns[np.argsort(ranks)])

@@ -8,6 +8,7 @@ import pandas as pd
 from fedlark_core.arrays import Floats, Ints
 
 LEAK_ACCURACY = 0.95
+LEAK_CORRELATION = 0.999
 LEAST_ROWS = 40
 MAX_COLUMNS = 200
 _LEAST_CLASS_ROWS = 10
@@ -60,3 +61,14 @@ def leaks(sample: pd.DataFrame) -> Iterator[tuple[str, float]]:
             accuracy = max(accuracy, _threshold_accuracy(cells, labels))
         if accuracy >= LEAK_ACCURACY:
             yield column, accuracy
+
+
+def quantity_leaks(sample: pd.DataFrame) -> Iterator[tuple[str, float]]:
+    """As `leaks`, for a label that is a quantity: the columns that rise or fall with it, and how exactly."""
+    if len(sample) < LEAST_ROWS or sample.shape[1] > MAX_COLUMNS:
+        return
+    ranks, label = sample.reset_index(drop=True).rank(), pd.Series(sample.index).rank()
+    with np.errstate(all="ignore"):
+        for column in ranks.columns[ranks.count() >= LEAST_ROWS]:
+            if (correlation := abs(ranks[column].corr(label))) >= LEAK_CORRELATION:
+                yield column, correlation

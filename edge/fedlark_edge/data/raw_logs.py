@@ -71,13 +71,13 @@ def read_scope(root: Path, paths: list[Path], config: DataConfig, mean: reports.
 
 def _link(log: Frame, config: DataConfig) -> srsran.Link | None:
     """The direction that the label asks for, unless the table has a label of its own."""
-    links = () if config.label in log else srsran.links_in(log)
+    links = () if config.labels[0] in log else srsran.links_in(log)
     return next((link for link in links if link.label == config.label), None)
 
 
 def is_raw(log: Frame, config: DataConfig) -> bool:
     """Whether `read_raw` must read it: to derive its rows, or since a record holds several nodes' rows."""
-    return bool(_link(log, config)) or (config.label in log and srsran.is_base_station(log))
+    return bool(_link(log, config)) or (config.labels[0] in log and srsran.is_base_station(log))
 
 
 def _by_ue(log: Frame, column: str) -> dict[str, Frame]:

@@ -1,20 +1,23 @@
 """From a frame to rows: which column is the label, which are features, and in what order rows come."""
 
 import difflib
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedlark_core import gaps
 from fedlark_core.arrays import Float32s, Ints
-from fedlark_core.config.data import MAX_CATEGORIES, MAX_CLASSES, DataConfig, category_name
+from fedlark_core.config.data import MANY_CLASSES, MAX_CATEGORIES, MAX_CLASSES, DataConfig, category_name
 from fedlark_core.errors import FedlarkError
+from fedlark_core.forms import PLAIN, Array, Form, Window
 from fedlark_core.rows import BINARY_CLASSES, Rows
-from fedlark_edge.data import cells, times
+from fedlark_edge.data import arrays, cells, times
 from fedlark_edge.data.files import natural_key
 from fedlark_edge.data.frame import Frame
 
@@ -25,6 +28,8 @@ _NOTES_NAME = re.compile(r"(note|comment|remark)s?")
 _LEAST_FREE_TEXTS = 20
 _QUANTITY = re.compile(r"[+-]?\d+([.,]\d+)? ?[^\d\s]{1,8}")
 
+_REGRESS = 'set data.task = "regression"'
+_FEW_CLASSES = 20
 _EMPTY = "is empty"
 _category_name = lru_cache(4096)(category_name)
 
@@ -64,12 +69,16 @@ def _class_name(text: str) -> str:
 
 def label_values(frame: Frame, config: DataConfig) -> tuple[Ints, tuple[str, ...]]:
     """The label column as written, before `error_value` applies."""
-    frame.require(config.label, "label", "data.label")
+    frame.require(config.labels[0], "label", "data.label")
+    if arrays.is_array(frame, config.labels[0]):
+        raise FedlarkError(f"{frame.source}: the label is an array: give one class a row, or {_REGRESS}")
     if config.classes is not None:
-        return coded(frame, config.label)
-    if frame[config.label].dtype.kind == "O":
-        cells.refuse_stray_text(frame, config.label, "correct the cell, or list the classes in data.classes")
-    return coded(frame, config.label, _class_name)
+        return coded(frame, config.labels[0])
+    if frame[config.labels[0]].dtype.kind == "O":
+        cells.refuse_stray_text(
+            frame, config.labels[0], "correct the cell, or list the classes in data.classes"
+        )
+    return coded(frame, config.labels[0], _class_name)
 
 
 def error_class(config: DataConfig) -> str:
@@ -100,6 +109,29 @@ def _refuse_stray_classes(frame: Frame, column: str, codes: Ints, names: tuple[s
         raise frame.error(column, np.isin(codes, strays), cause)
 
 
+def _is_quantity(names: tuple[str, ...], codes: Ints) -> bool:
+    """Numbered classes are few, or else count up from 0 or 1 and have several rows each."""
+    if len(names) <= _FEW_CLASSES:
+        return (
+            len(names) > _FEW_CLASSES / 4
+            and 2 * len(names) > len(codes)
+            and max(map(float, names)) > MANY_CLASSES
+        )
+    values = np.array(names, np.float64)
+    is_counted = values.min() >= 0 and values.max() <= MANY_CLASSES
+    return not is_counted or len(codes) < 2 * len(names)
+
+
+def _targets(frame: Frame, config: DataConfig) -> tuple[Float32s, Array | None]:
+    """(rows, targets), with NaN for a missing cell."""
+    for column in config.labels:
+        frame.require(column, "label", "data.label")
+    if len(config.labels) == 1 and arrays.is_array(frame, config.labels[0]):
+        array, values = arrays.read_array(frame, config.labels[0])
+        return values.view(np.float32).reshape(len(values), math.prod(array.real_shape)), array
+    return feature_values(frame, config.labels, ())[0], None
+
+
 def _labels(frame: Frame, config: DataConfig) -> tuple[Ints, tuple[str, ...]]:
     codes, names = label_values(frame, config)
     if config.error_value is not None:
@@ -109,25 +141,30 @@ def _labels(frame: Frame, config: DataConfig) -> tuple[Ints, tuple[str, ...]]:
         for index, name in enumerate(names):
             if name != error and re.search("[a-z]", name) and _letters(name) == _letters(error):
                 cause = f"is another spelling of data.error_value {error!r}, and would count as a success"
-                raise frame.error(config.label, codes == index, cause)
+                raise frame.error(config.labels[0], codes == index, cause)
     elif config.classes is not None:
         classes = config.classes
         position = {_class_name(name): index for index, name in enumerate(classes)}
         mapping = [position.get(_class_name(name), -1) for name in names]
         if -1 in mapping:
-            raise frame.error(config.label, codes == mapping.index(-1), "is not in data.classes")
+            raise frame.error(config.labels[0], codes == mapping.index(-1), "is not in data.classes")
     else:
-        if frame[config.label].dtype.kind == "f":
+        if frame[config.labels[0]].dtype.kind == "f":
             odd = [index for index, name in enumerate(names) if not float(name).is_integer()]
             if odd:
-                cause = "is no class: a label holds whole numbers or text"
-                raise frame.error(config.label, np.isin(codes, odd), cause)
+                cause = f"is no class: a label holds whole numbers or text. For a quantity, {_REGRESS}"
+                raise frame.error(config.labels[0], np.isin(codes, odd), cause)
+        if config.task is None and frame[config.labels[0]].dtype.kind in "iuf" and _is_quantity(names, codes):
+            raise FedlarkError(
+                f"{frame.source}: the label {config.labels[0]!r} has {len(names):,} values, and looks like a "
+                f'quantity: {_REGRESS}, or "classification" if they are classes'
+            )
         if len(names) > MAX_CLASSES:
             count = f"{len(names):,} classes, above the limit of {MAX_CLASSES:,}"
-            raise FedlarkError(f"{frame.source}: the label {config.label!r} has {count}")
+            raise FedlarkError(f"{frame.source}: the label {config.labels[0]!r} has {count}")
         classes = BINARY_CLASSES if set(names) <= set(BINARY_CLASSES) else names
         if classes != BINARY_CLASSES:
-            _refuse_stray_classes(frame, config.label, codes, names)
+            _refuse_stray_classes(frame, config.labels[0], codes, names)
         mapping = [classes.index(name) for name in names]
     return cells.recode(codes, mapping), classes
 
@@ -150,14 +187,15 @@ def _features(frame: Frame, config: DataConfig, time: str | None) -> tuple[list[
     """The features, by default sorted so that a file's column order changes nothing, and those left out."""
     for column in config.features or ():
         frame.require(column, "feature")
+    own_past = config.labels if config.horizon else ()
     if config.features:
-        return list(config.features), {}
-    names = sorted(set(frame.columns) - {config.label, config.node, time, *config.ignore}, key=natural_key)
+        return list(dict.fromkeys([*config.features, *own_past])), {}
+    names = sorted(set(frame.columns) - {*config.labels, config.node, time, *config.ignore}, key=natural_key)
     left_out = dict.fromkeys(times.time_columns(frame, names, config), "holds times")
     for column in set(_text_columns(frame, names)) - {*left_out, *config.categories}:
         if _is_free_text(frame, column):
             left_out[column] = "holds free text or ids"
-    names = [name for name in names if name not in left_out]
+    names = sorted({*names, *own_past} - {*left_out}, key=natural_key)
     if not names:
         why = "".join(f"; {column!r} {cause}" for column, cause in sorted(left_out.items())[:3])
         raise FedlarkError(f"{frame.source} has no feature column beside the label{why}")
@@ -189,7 +227,9 @@ def feature_values(
 
 
 def _text_columns(frame: Frame, columns: Sequence[str]) -> list[str]:
-    return [column for column in columns if frame[column].dtype.kind not in "biuf"]
+    return [
+        column for column in columns if frame[column].dtype.kind not in "biuf" and frame[column].ndim == 1
+    ]
 
 
 def _check_categories(frame: Frame, column: str, config: DataConfig) -> None:
@@ -207,7 +247,7 @@ def _check_categories(frame: Frame, column: str, config: DataConfig) -> None:
 
 def _empty_columns(values: Float32s, columns: Sequence[str], config: DataConfig) -> list[str]:
     """Those that no setting asks for; none if nothing else is there."""
-    asked = {*(config.features or ()), *config.categories, *config.bounds}
+    asked = {*(config.features or ()), *config.categories, *config.bounds, *config.labels}
     suspects = [at for first in values[:1].tolist() for at, cell in enumerate(first) if cell != cell]
     empty = [columns[at] for at in suspects if columns[at] not in asked and np.isnan(values[:, at]).all()]
     return empty if len(empty) < len(columns) else []
@@ -217,9 +257,27 @@ def all_rows(frame: Frame, config: DataConfig) -> Rows:
     """Every row in the frame's order, with narrow labels that are -1 where missing."""
     if not frame.columns:
         return Rows(np.empty((0, 0), np.float32), (), np.empty(0, np.int64), BINARY_CLASSES)
-    labels, classes = _labels(frame, config)
+    labels: NDArray[Any]
+    if config.is_regression:
+        (labels, target_array), classes = _targets(frame, config), tuple[str, ...]()
+    else:
+        (labels, classes), target_array = _labels(frame, config), None
     time = times.time_column(frame, config)
     columns, left_out = _features(frame, config, time)
+    name = arrays.input_array(frame, columns, config)
+    array, shaped = arrays.read_array(frame, name) if name else (None, None)
+    if array and config.has_windows:
+        raise FedlarkError(
+            f"{frame.source}: data.horizon and data.history are for plain columns, and {name!r} is an array"
+        )
+    form = _form(config, array, target_array)
+    units = {column: frame.units[column] for column in form.targets if column in frame.units}
+    if array and shaped is not None:
+        left_out |= {column: f"is beside the array {name!r}" for column in columns if column != name}
+        return TableRows(
+            shaped, array.channels, labels, classes, {}, None, units, form, time=time, left_out=left_out
+        )
+    written = tuple(filter(set(columns).__contains__, frame.columns))
     text = [column for column in _text_columns(frame, columns) if column not in config.categories]
     for column in text:
         _check_categories(frame, column, config)
@@ -230,8 +288,23 @@ def all_rows(frame: Frame, config: DataConfig) -> Rows:
         columns = [column for column in columns if column not in empty]
         categories = {column: names for column, names in categories.items() if column not in empty}
     numeric = set(columns) - set(categories)
-    units = {column: unit for column, unit in frame.units.items() if column in numeric}
-    return TableRows(values, tuple(columns), labels, classes, categories, None, units, time, left_out)
+    units |= {column: unit for column, unit in frame.units.items() if column in numeric}
+    return TableRows(
+        values, tuple(columns), labels, classes, categories, None, units, form, written, None, time, left_out
+    )
+
+
+def _form(config: DataConfig, array: Array | None, target_array: Array | None) -> Form:
+    if not (array or config.is_regression or config.has_windows):
+        return PLAIN
+    order = {"node": config.node, "time": config.time, "time_format": config.time_format}
+    window = {"history": config.history, "horizon": config.horizon or 0, **order}
+    return Form(
+        targets=config.labels if config.is_regression else (),
+        target_array=target_array,
+        array=array,
+        window=Window.model_validate(window) if config.has_windows else None,
+    )
 
 
 def with_empty_columns(rows: Rows) -> Rows:
@@ -240,16 +313,21 @@ def with_empty_columns(rows: Rows) -> Rows:
     if not (empty := [column for column, cause in left_out.items() if cause == _EMPTY]):
         return rows
     columns = tuple(sorted([*rows.columns, *empty], key=natural_key))
-    return replace(rows, values=np.column_stack([rows.cells(column) for column in columns]), columns=columns)
+    return replace(rows, values=np.column_stack([rows.column(column) for column in columns]), columns=columns)
 
 
 def own_rows(rows: Rows, positions: Ints | None, config: DataConfig) -> Table:
-    """The labelled rows at `positions`, with only their own classes and categories."""
-    labels = (rows.labels if positions is None else rows.labels.take(positions)).astype(np.int64)
-    unlabelled = (labels < 0).nonzero()[0]
+    """The labelled rows at `positions`, with only their own classes and categories.
+
+    A log that is to be cut into windows keeps its unlabelled rows, which still count as steps.
+    """
+    labels = rows.labels if positions is None else rows.labels.take(positions, axis=0)
+    labels = labels if rows.form.targets else labels.astype(np.int64)
+    is_missing = np.isnan(labels).any(axis=1) if rows.form.targets else labels < 0
+    unlabelled = np.empty(0, np.int64) if rows.form.window else is_missing.nonzero()[0]
     if len(unlabelled):
-        positions = np.flatnonzero(labels >= 0) if positions is None else positions[labels >= 0]
-        labels = labels[labels >= 0]
+        positions = np.flatnonzero(~is_missing) if positions is None else positions[~is_missing]
+        labels = labels[~is_missing]
     values, categories = rows.values.copy() if positions is None else rows.values.take(positions, axis=0), {}
     for column, names in rows.categories.items():
         codes = values[:, rows.columns.index(column)]
@@ -257,11 +335,11 @@ def own_rows(rows: Rows, positions: Ints | None, config: DataConfig) -> Table:
         used, codes[known] = np.unique(codes[known], return_inverse=True)
         categories[column] = tuple(names[int(code)] for code in used)
     classes = rows.classes
-    if config.classes is None and classes != BINARY_CLASSES:
-        present = [classes[index] for index in np.flatnonzero(np.bincount(labels))]
+    if config.classes is None and classes not in (BINARY_CLASSES, ()):
+        present = [classes[index] for index in np.flatnonzero(np.bincount(labels[labels >= 0]))]
         classes = BINARY_CLASSES if set(present) <= set(BINARY_CLASSES) else tuple(present)
         position = {name: index for index, name in enumerate(classes)}
-        labels = np.array([position.get(name, -1) for name in rows.classes])[labels]
+        labels = np.array([*(position.get(name, -1) for name in rows.classes), -1])[labels]
     own = replace(rows, values=values, labels=labels, classes=classes, categories=categories)
     return Table(own, unlabelled)
 

@@ -77,8 +77,12 @@ def _holds_times(frame: Frame, column: str, config: DataConfig) -> bool:
 
 def time_columns(frame: Frame, among: Iterable[str], config: DataConfig) -> list[str]:
     """Those that hold times and have no other role, likeliest first."""
-    taken = {config.label, config.node, *config.categories, *config.bounds}
-    found = [column for column in among if column not in taken and _holds_times(frame, column, config)]
+    taken = {*config.labels, config.node, *config.categories, *config.bounds}
+    found = [
+        column
+        for column in among
+        if column not in taken and frame[column].ndim == 1 and _holds_times(frame, column, config)
+    ]
     return sorted(found, key=lambda column: (min(_rank(column), _WORD), column))
 
 

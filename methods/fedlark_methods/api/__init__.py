@@ -14,8 +14,9 @@ from fedlark_core.config.model import ModelSpec, Recipe
 from fedlark_core.config.privacy import Level, PrivacyConfig
 from fedlark_core.config.radio import PlanningConfig
 from fedlark_core.config.section import Section
-from fedlark_core.errors import FedlarkError, SkipError
-from fedlark_core.learning.encoding import Encoding, Ramp, fit_encoding
+from fedlark_core.errors import FedlarkError, RefusedError, SkipError
+from fedlark_core.learning.encoding import Encoding, Ramp
+from fedlark_core.learning.fitting import Wishes, fit_encoding
 from fedlark_core.learning.flops import row_flops
 from fedlark_core.learning.objectives import CrossEntropy, Fit, Objective, softmax
 from fedlark_core.learning.trained_model import Blueprint, TrainedModel
@@ -31,6 +32,7 @@ from fedlark_core.wire.records import Record, State, size_bytes
 from fedlark_edge.link import toolkit as links
 from fedlark_edge.node import Examples, Node
 from fedlark_edge.releases import PrivateUpdate, Releases
+from fedlark_methods.api.columns import require_classes
 from fedlark_methods.api.server import ControlVariates, ServerAdam
 from fedlark_methods.api.surveying import Findings, check_budgets, findings, survey
 
@@ -40,6 +42,7 @@ __all__ = [  # noqa: RUF022  (by topic)
     "task", "Task", "Node", "Examples", "Replies", "Update", "MeasureFit", "Fits", "check_fit", "pooled_fits",
     "Section", "Record", "State", "size_bytes", "ModelSpec", "Recipe", "PlanningConfig",
     "survey", "findings", "Findings", "Encoding", "Ramp", "fit_encoding", "Blueprint",
+    "Wishes", "require_classes", "RefusedError",
     "Objective", "CrossEntropy", "Fit", "softmax", "Training", "Moments", "EarlyStopping",
     "Reducer", "Mean", "TrimmedMean", "aggregate", "Codec", "quantizer", "ServerAdam", "ControlVariates",
     "Releases", "PrivateUpdate", "check_budgets", "seed_for", "generator_for", "FedlarkError", "SkipError",

@@ -11,6 +11,7 @@ from fedlark_core.arrays import Float32s, Floats, Ints
 from fedlark_core.config.data import MAX_CATEGORIES, MAX_CLASSES, MAX_COLUMNS
 from fedlark_core.config.privacy import Level, PrivacyConfig
 from fedlark_core.config.section import Section
+from fedlark_core.forms import PLAIN, Form
 from fedlark_core.learning.encoding import as_text, commonest, name_counts
 from fedlark_core.secure_random import SecureStream
 from fedlark_core.tasks import task
@@ -42,6 +43,7 @@ class Header(Section):
     text: tuple[str, ...] = Field(max_length=MAX_COLUMNS)
     text_label: bool
     bounds: tuple[float, float] | None = None
+    form: Form = PLAIN
     units: dict[str, Annotated[str, AfterValidator(_known)]] = Field(
         default_factory=dict, max_length=MAX_COLUMNS
     )
@@ -94,13 +96,15 @@ def _level(asked: Any) -> Level:
 
 
 @task(level="private")
-def read_header(node: Node) -> Header:
+def read_header(node: Node, as_written: bool = False) -> Header:
     rows = node.rows.train
     digits = np.array([name.isdigit() for name in rows.classes], bool)
+    written = filter(set(rows.columns).__contains__, rows.written if as_written else ())
     return Header(
-        columns=rows.columns,
+        columns=tuple(dict.fromkeys([*written, *rows.columns])),
+        form=rows.form,
         text=tuple(sorted(rows.categories)),
-        text_label=2 * digits[rows.labels].sum() < len(rows),
+        text_label=not rows.form.targets and 2 * digits[rows.labels].sum() < len(rows),
         bounds=rows.bounds,
         units=dict(rows.units),
     )
@@ -127,7 +131,7 @@ def count_names(node: Node, columns: tuple[str, ...], noise: Noise | None) -> Na
                 )
             return {name: counts[name] for name in commonest(counts, _MOST_NAMES)}
 
-        classes = name_counts(labels, rows.classes)
+        classes = name_counts(labels, rows.classes) if rows.classes else {}
         public = np.array([classes.pop(name, 0.0) for name in PUBLIC_CLASSES])
         public = noisy(public, deviation, stream) if stream else public
         categories = {

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ import numpy as np
 from fedlark_cloud.rounds.job import Job
 from fedlark_cloud.rounds.replies import Replies
 from fedlark_core.arrays import Floats
-from fedlark_core.config.data import MAX_CATEGORIES, MAX_CLASSES
+from fedlark_core.config.data import MANY_CLASSES, MAX_CATEGORIES, MAX_CLASSES
 from fedlark_core.errors import FedlarkError, RefusedError
 from fedlark_core.learning.encoding import Encoding, Scale, bounded_encoding, fit_scale
+from fedlark_core.learning.fitting import Wishes
 from fedlark_core.rows import BINARY_CLASSES
 from fedlark_core.wire.records import Record
 from fedlark_methods.api import counting, sketching
@@ -75,41 +77,56 @@ class _Survey:
             encoding = bounded_encoding(numeric, bounds, classes)
             if config.scaling == "standard" and not self.private:
                 encoding = Encoding(scaling="standard", numeric=self._pixel_scales(), classes=classes)
-            return Findings(encoding=encoding, quantiles=quantiles)
-        declared = config.data.bounds if self.private else {}
-        histograms, flagged = self._histograms(tuple(name for name in numeric if name not in declared))
-        histograms |= {name: Histogram.even(*declared[name]) for name in numeric if name in declared}
+            return Findings(encoding=self._wishes.of_images(encoding), quantiles=quantiles)
+        declared, measured = self._declared_bounds(), self._measured
+        histograms, flagged = self._histograms(tuple(name for name in measured if name not in declared))
+        histograms |= {name: Histogram.even(*declared[name]) for name in measured if name in declared}
         quantiles = np.reshape(
             [histograms[name].quantiles(_QUANTILES) for name in numeric], (-1, len(_QUANTILES))
         )
-        scales = {name: histograms[name].scale(config.scaling) for name in numeric}
+        scales = {
+            name: histograms[name].scale(self._wishes.scaling_of(name, self.columns.form))
+            for name in measured
+        }
         ranges = {name: (own[0], own[-1]) for name, own in zip(numeric, quantiles.tolist(), strict=True)}
         encoding = self._of_table(scales, flagged, classes=classes, categories=categories, ranges=ranges)
         return Findings(encoding=encoding, quantiles=quantiles)
 
     def sketch(self) -> Encoding:
-        job, numeric = self.job, self.columns.numeric
+        job, numeric = self.job, self._measured
         classes, categories = self._names()
         if self.columns.bounds:
             pixels = sketching.pixel_scales(job, len(numeric), self.columns.bounds)
-            return Encoding(
-                scaling="standard", numeric=dict(zip(numeric, pixels, strict=True)), classes=classes
-            )
+            scaled = dict(zip(numeric, pixels, strict=True))
+            return self._wishes.of_images(Encoding(scaling="standard", numeric=scaled, classes=classes))
         scales, flagged = {}, set()
         found = sketching.sketched(job, numeric, self.columns.units) if numeric else ((), (), ())
         for name, points, weights, missing in zip(numeric, *found, strict=True):
-            scales[name] = fit_scale(points, weights, job.config.scaling)
+            scales[name] = fit_scale(points, weights, self._wishes.scaling_of(name, self.columns.form))
             flagged |= {name} if missing > 0 else set()
         return self._of_table(scales, flagged, classes=classes, categories=categories)
 
+    @property
+    def _measured(self) -> tuple[str, ...]:
+        """A target's scale is a statistic like a column's, and is paid for as one."""
+        return (*self.columns.numeric, *self.columns.form.target_columns)
+
+    @cached_property
+    def _wishes(self) -> Wishes:
+        return Wishes.of(self.job.config)
+
+    def _declared_bounds(self) -> dict[str, tuple[float, float]]:
+        """Only a private survey saves by them. They say nothing of how far a forecast's target moves."""
+        bounds, form = self.job.config.data.bounds if self.private else {}, self.columns.form
+        pairs = (
+            () if form.forecasts or form.target_array else zip(form.targets, form.target_columns, strict=True)
+        )
+        return bounds | {column: bounds[name] for name, column in pairs if name in bounds}
+
     def _of_table(self, scales: dict[str, Scale], flagged: set[str], **rest: Any) -> Encoding:
-        return Encoding(
-            scaling=self.job.config.scaling,
-            numeric=scales,
-            flagged=tuple(name for name in scales if name in flagged or name in self.columns.optional),
-            optional=self.columns.optional,
-            units=self.columns.units,
-            **rest,
+        own = self.columns
+        return self._wishes.encoding(
+            own.form, scales, {*flagged, *own.optional}, optional=own.optional, units=own.units, **rest
         )
 
     def _noise(self, share: float) -> Noise | None:
@@ -129,18 +146,18 @@ class _Survey:
 
     def _names(self) -> tuple[tuple[str, ...], dict[str, tuple[str, ...]]]:
         """The classes, and each text column's categories."""
-        data = self.job.config.data
+        data, needs_classes = self.job.config.data, not self.columns.form.targets
         classes = BINARY_CLASSES if data.error_value is not None else data.classes
         categories = dict(data.categories)
         undeclared = tuple(name for name in self.columns.text if name not in categories)
-        if undeclared or not classes:
+        if undeclared or (needs_classes and not classes):
             task = counting.count_names(undeclared, self._noise(_NAMES_SHARE))
             replies = self.job.ask(task, "counting categories").at_least_one("the survey")
-            classes = classes or self._classes(replies)
+            classes = classes or (self._classes(replies) if needs_classes else ())
             for name in undeclared:
                 by_node = {node: reply.categories.get(name, {}) for node, reply in replies.items()}
                 categories[name] = self._union(by_node, MAX_CATEGORIES, f"values in the column {name!r}")
-        return classes, {name: categories[name] for name in self.columns.text}
+        return classes or (), {name: categories[name] for name in self.columns.text}
 
     def _classes(self, replies: Replies[Names]) -> tuple[str, ...]:
         noise = _usual_noise(replies)
@@ -166,6 +183,11 @@ class _Survey:
         may_be_binary = not self.columns.text_label and binary_rows > rows / 2 - CERTAIN * noise
         if may_be_binary and set(found) <= set(BINARY_CLASSES):
             return BINARY_CLASSES
+        if len(found) > MANY_CLASSES and not (self.job.config.data.task or self.columns.text_label):
+            raise FedlarkError(
+                f"the label has {len(found):,} values in all, and looks like a quantity: set data.task to "
+                '"regression", or to "classification" if they are classes'
+            )
         if len(found) > 1:
             return found
         if self.private:

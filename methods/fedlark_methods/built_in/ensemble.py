@@ -10,6 +10,7 @@ _GLOBAL_METHOD = "dp-fed"
 
 @api.method("ensemble", calls=[*_OWN_METHODS, _GLOBAL_METHOD])
 def ensemble(job: api.Job) -> api.Outcome:
+    api.require_classes(job)
     for name in _OWN_METHODS:
         job.outcome_of(name)
     model = job.outcome_of(_GLOBAL_METHOD).model

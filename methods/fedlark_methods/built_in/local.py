@@ -1,7 +1,7 @@
 """The baseline that federation must beat: each node trains a fresh model on its own rows and scaling."""
 
 import statistics
-from typing import Any, Literal
+from typing import Any
 
 from fedlark_methods import api
 
@@ -12,12 +12,12 @@ class Own(api.Section):
     """What a node makes its model from."""
 
     spec: api.ModelSpec
-    scaling: Literal["robust", "standard"]
+    wishes: api.Wishes
     classes: tuple[str, ...] | None
     categories: dict[str, tuple[str, ...]]
 
     def blueprint(self, node: api.Node) -> api.Blueprint:
-        encoding = api.fit_encoding(node.rows.train, self.scaling, self.classes, self.categories)
+        encoding = api.fit_encoding(node.rows.train, self.wishes, self.classes, self.categories)
         return api.Blueprint(spec=self.spec, encoding=encoding)
 
 
@@ -26,7 +26,7 @@ def local(job: api.Job) -> api.Outcome:
     config = job.config
     own = Own(
         spec=config.model,
-        scaling=config.scaling,
+        wishes=api.Wishes.of(config),
         classes=config.data.classes,
         categories=config.data.categories,
     )

@@ -70,7 +70,7 @@ def _surrogate_round(
     )
     if not replies:
         return model.weights
-    round_.metrics |= api.pooled_fits(job, replies)[0]._asdict()
+    round_.metrics |= model.blueprint.named(api.pooled_fits(job, replies)[0])
     gradients = {node: reply.gradient for node, reply in replies.items()}
     mean, start = job.settings.xi * api.aggregate(job, gradients), model.weights.copy()
     if recipe.batch_rows is None:

@@ -86,12 +86,23 @@ def check(
     found = inspect_dataset(dataset)
 
     console = Console(markup=False, highlight=False, emoji=False)
-    rows = found.classes.total()
+    rows = sum(sum(sizes[:3]) for sizes in found.sizes.values())
     dropped = dataset.dropped + sum(sizes[-1] for sizes in found.sizes.values())
     simulated = " (simulated)" if dataset.simulated else ""
     console.print(f"Nodes: {len(dataset.nodes):,}. Rows: {rows:,}{simulated}. Dropped: {dropped:,}.")
     shares = [f"{name} ({count / rows:.1%})" for name, count in sorted(found.classes.items())]
-    console.print(f"Classes: {_listed(shares)}\nDigest: {found.digest[:16]}")
+    ranges = [f"{name} ({_column_row(name, column)[-1]})" for name, column in found.targets.items()]
+    if not (form := found.form).targets:
+        console.print(f"Classes: {_listed(shares)}")
+    elif ranges:
+        console.print(f"Regression of: {_listed(ranges)}")
+    if form.array or form.target_array:
+        console.print(f"Arrays: {_shown(str(form))}")
+    if window := form.window:
+        console.print(
+            f"Each of those rows is a window: history {window.history:,}, horizon {window.horizon:,}"
+        )
+    console.print(f"Digest: {found.digest[:16]}")
     console.print(f"Time order: {_listed(sorted(found.times)) or 'no time column'}")
     if dataset.credit:
         console.print(f"Credit: {dataset.credit}")

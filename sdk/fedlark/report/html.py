@@ -54,7 +54,7 @@ def _node_lines(result: Result, nodes: list[str]) -> list[_NodeLine]:
     def cell(method: str, node: str) -> tuple[str, float]:
         tint = gains.get(method, {}).get(node, 0) / _FULL_TINT_POINTS
         score = result.methods[method].nodes.get(node)
-        return "~" * bool(score and score.noisy) + percent(accuracies[method].get(node)), max(
+        return "~" * bool(score and score.noisy) + tables.shown(result, accuracies[method].get(node)), max(
             -1, min(1, tint)
         )
 

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from fedlark.report.blocks import Picture
 from fedlark.report.drawing import MUTED, canvas, colours, legend, picture
-from fedlark_cloud.runs import comparison
+from fedlark_cloud.runs import comparison, tables
 from fedlark_core.results import Result
 
 _BIN_COLOURS = ("#991b1b", "#dc2626", "#f59e7b", "#dbe2ea", "#7dd3c7", "#0d9488", "#115e59")
@@ -18,10 +18,28 @@ _MOST_COLUMNS = 600
 
 
 def node_figures(result: Result) -> Iterator[Picture]:
-    yield _accuracy(result)
+    yield _errors(result) if result.config.data.is_regression else _accuracy(result)
     if gains := comparison.gains_points(result):
-        yield _gains(gains)
+        yield _gains(gains, tables.gain_unit(result))
     yield _heat_map(result, gains)
+
+
+def _errors(result: Result) -> Picture:
+    colour = colours(result.methods)
+    figure, panels = canvas(2, height_in=max(3.0, 1.4 + 0.28 * len(colour)))
+    for axes, metric in zip(panels, ("rmse", "mae"), strict=True):
+        means = [method.metrics.get(metric, np.nan) for method in result.methods.values()]
+        axes.scatter(means, list(colour), c=list(colour.values()), s=50, zorder=3)
+        for (name, values), dashes in zip(
+            comparison.baselines(result, metric).items(), ("--", ":"), strict=False
+        ):
+            axes.axvline(float(np.mean(list(values.values()))), color=MUTED, ls=dashes, lw=1, label=name)
+        axes.set(title=metric.upper(), xlabel=result.headline.unit, ylim=(len(colour) - 0.5, -0.5))
+    if comparison.baselines(result):
+        legend(figure)
+    return picture(
+        figure, "Against the baselines", "Means over nodes; lower is better. Lines are the baselines."
+    )
 
 
 def _accuracy(result: Result) -> Picture:
@@ -61,7 +79,7 @@ def _by_error_rate(axes: Axes, result: Result, groups: dict[str, list[str]]) -> 
     axes.grid(axis="x", visible=False)
 
 
-def _gains(gains: dict[str, dict[str, float]]) -> Picture:
+def _gains(gains: dict[str, dict[str, float]], unit: str) -> Picture:
     counts = np.array([comparison.gain_counts(values) for values in gains.values()])
     figure, (axes,) = canvas(height_in=1.1 + 0.34 * len(gains))
     starts, smallest_labelled = counts.cumsum(axis=1) - counts, counts.sum(axis=1).max() / 100
@@ -75,22 +93,30 @@ def _gains(gains: dict[str, dict[str, float]]) -> Picture:
     axes.set_xlabel("nodes")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     legend(figure)
-    return picture(
-        figure, "Who gains from joining", "Nodes by their accuracy difference to local, in points."
-    )
+    return picture(figure, "Who gains from joining", f"Nodes by their gain over local, in {unit}.")
 
 
 def _heat_map(result: Result, gains: dict[str, dict[str, float]]) -> Picture:
     nodes = comparison.scored_nodes(result)
     accuracies = {
-        name: {node: 100 * value for node, value in values.items()}
+        name: {node: result.headline.shown(value) for node, value in values.items()}
         for name, values in comparison.by_method(result, everyone=True).items()
     }
-    panels: list[tuple[str, Mapping[str, Mapping[str, float]], str, int | None, int]] = [
+    panels: list[tuple[str, Mapping[str, Mapping[str, float]], str, int | None, int | None]] = [
         ("accuracy, %", accuracies, "viridis", None, 100)
+        if result.headline.higher_is_better
+        else ("RMSE", accuracies, "viridis_r", 0, None)
     ]
     if gains:
-        panels.append(("gain, points", gains, "BrBG", -_GAIN_RANGE_POINTS, _GAIN_RANGE_POINTS))
+        panels.append(
+            (
+                "gain, points" if result.headline.higher_is_better else "gain, %",
+                gains,
+                "BrBG",
+                -_GAIN_RANGE_POINTS,
+                _GAIN_RANGE_POINTS,
+            )
+        )
     heights_in = [max(1.1, 0.3 * len(lines)) for _, lines, *_ in panels]
     figure, all_axes = canvas(1, len(panels), 0.7 + sum(heights_in), sharex=True, height_ratios=heights_in)
     groups = [

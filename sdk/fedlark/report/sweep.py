@@ -59,7 +59,7 @@ def write_sweep_report(folder: Path, keys: tuple[str, ...], summary: Table, page
     """The figures go to `figures/` beside the page, which is the sweep's own report.html by default."""
     page, series, notes, metric = page or folder / REPORT, defaultdict(list), dict[str, None](), ""
     for result in map(load, sorted((path.parent for path in folder.glob(f"point*/{RESULT}")), key=_in_order)):
-        stated = result.config.target_metric
+        stated = result.config.targeted_metric
         is_known = any(stated in method.metrics for method in result.methods.values())
         metric = metric or (stated if stated and is_known else result.headline.name)
         notes |= dict.fromkeys([*result.notes[:1], *(note for note in result.notes if _is_general(note))])

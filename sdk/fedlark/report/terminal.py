@@ -63,15 +63,19 @@ def _print_heat_map(result: Result, console: Console) -> None:
     lines = {
         name: [comparison.mean_over(values, group) for group in groups] for name, values in accuracies.items()
     }
-    lowest = min(0.5, *(mean for line in lines.values() for mean in line if mean is not None))
+    known = [mean for line in lines.values() for mean in line if mean is not None]
+    headline = result.headline
+    lowest, highest = (min(0.5, *known), 1) if headline.higher_is_better else (0, max(known) or 1)
     console.print()
-    console.print(Text("Accuracy of each node", style="bold"))
+    console.print(Text(f"{'Accuracy' if headline.higher_is_better else 'RMSE'} of each node", style="bold"))
     for name, means in lines.items():
         line = Text(name.ljust(label_width))
         for mean in means:
-            share = 0 if mean is None else (mean - lowest) / (1 - lowest)
-            colour = f"rgb({round(235 - 215 * share)},{round(120 + 55 * share)},{round(50 + 110 * share)})"
+            share = 0 if mean is None else (mean - lowest) / (highest - lowest)
+            good = share if headline.higher_is_better else 1 - share
+            colour = f"rgb({round(235 - 215 * good)},{round(120 + 55 * good)},{round(50 + 110 * good)})"
             line.append(_SHADES[0 if mean is None else 1 + round(7 * share)], style=colour)
         console.print(line, no_wrap=True)
     merged = f", up to {max(map(len, groups)):,} a column" if len(nodes) > columns else ""
-    console.print(Text(f"Hardest nodes first{merged}. Bars run from {lowest:.0%} to 100%.", style="dim"))
+    span = f"{lowest:.0%} to 100%" if headline.higher_is_better else f"0 to {tables.shown(result, highest)}"
+    console.print(Text(f"Hardest nodes first{merged}. Bars run from {span}.", style="dim"))

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from fedlark_core.errors import FedlarkError
-from fedlark_core.learning.encoding import Encoding, fit_encoding
+from fedlark_core.learning.encoding import Encoding
+from fedlark_core.learning.fitting import fit_encoding
 from fedlark_core.rows import Rows
 
 

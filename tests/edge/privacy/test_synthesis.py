@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fedlark_core.learning.encoding import fit_encoding
+from fedlark_core.learning.fitting import fit_encoding
 from fedlark_core.rows import Rows
 from fedlark_core.secure_random import SecureStream
 from fedlark_edge.privacy.synthesizer import private_sample

@@ -54,6 +54,9 @@ def tf_kd(job: api.Job) -> api.Outcome:
 
 
 def _distil(job: api.Job, level: api.Level, fine_tune: bool) -> api.Outcome:
+    api.require_classes(job)
+    if job.config.objective:
+        raise api.RefusedError("distillation has its own objective, and cannot take another")
     if level == "private":
         api.check_budgets(job, "sample")
     config, survey = job.config, api.findings(job, private=level == "private")

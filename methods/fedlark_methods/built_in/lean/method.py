@@ -84,8 +84,10 @@ _IGNORED = [
 @api.method("lean", settings=Settings, ignores=["privacy", "alone", "survey", *_IGNORED])
 def lean(job: api.Job) -> api.Outcome:
     settings: Settings = job.settings
+    if settings.target_accuracy and job.config.data.is_regression:
+        raise api.RefusedError("lean.target_accuracy needs classes: set lean.target_loss")
     start = job.new_model(api.survey(job, brief=True))
-    step_size = min(_STEP_SIZE / math.sqrt(start.encoding.inputs), _LONGEST_STEP)
+    step_size = min(_STEP_SIZE / math.sqrt(math.prod(start.encoding.shape)), _LONGEST_STEP)
     state = Server(
         model=start, checked=start.weights, losses=np.zeros((0, len(job.nodes))), step_size=step_size
     )
@@ -126,7 +128,7 @@ def _lean_round(job: api.Job, round_: api.Round, state: Server) -> None:
     if not replies:
         return
     fit = api.Fit(*job.pooled({node: reply.fit for node, reply in replies.items()}).tolist())
-    round_.metrics |= {**fit._asdict(), "step_size": state.step_size}
+    round_.metrics |= {**model.blueprint.named(fit), "step_size": state.step_size}
     losses = np.vstack(
         [state.losses, [replies[node].fit[0] if node in replies else np.nan for node in job.nodes]]
     )
@@ -211,7 +213,7 @@ def _codec(model: api.TrainedModel, bits: float | None) -> api.Codec | None:
 def _with_target(job: api.Job, outcome: api.Outcome) -> api.Outcome:
     settings: Settings = job.settings
     if settings.has_target:
-        fit = api.Fit(*np.array([outcome.train_loss, outcome.details["train_accuracy"]]).tolist())
+        fit = api.Fit(*np.array([outcome.train_loss, outcome.details.get("train_accuracy", 0)]).tolist())
         name, wanted = (
             ("loss", settings.target_loss) if settings.target_loss else ("accuracy", settings.target_accuracy)
         )

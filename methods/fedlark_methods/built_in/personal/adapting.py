@@ -29,12 +29,17 @@ _BATCH_NODES = 16
 @task(batch_nodes=_BATCH_NODES)
 async def adapt(node: Node, shared: TrainedModel, tuning: Recipe, recency: float) -> Score:
     """Goes the way twice: on the training rows, to judge the stops; and with the validation rows, to use."""
-    training, (x, y) = node.examples(shared.encoding)
+    training, validation = node.examples(shared.encoding)
     trial = await _stops(node, shared, training, tuning, recency)
-    known = Examples(np.concatenate([training.x, x]), np.concatenate([training.y, y]))
-    final = await _stops(node, shared, known, tuning, recency)
-    losses = [shared.blueprint.objective.row_losses(node.outputs(stop, x), y).sum() for stop in trial]
-    model = shared.with_weights(blend([stop.weights for stop in final], np.array(losses, np.float64)))
+    final = await _stops(node, shared, training.joined(validation), tuning, recency)
+    objective, encoding = shared.blueprint.objective, shared.encoding
+    losses = np.array(
+        [objective.row_losses(node.outputs(stop, validation.x), validation.y) for stop in trial], np.float64
+    )
+    if losses.size and (encoding.targets or encoding.objective):
+        # Only a log loss is a likelihood. Any other has a scale of its own, which differs from node to node.
+        losses /= 2 * max(np.abs(losses[0]).mean(), 1e-30)
+    model = shared.with_weights(blend([stop.weights for stop in final], losses.sum(axis=1)))
     node.keep(model)
     return node.score(model)
 
@@ -56,7 +61,7 @@ def favour_recent(rows: Examples, count: int, recency: float) -> Examples:
         return rows
     cumulative = np.cumsum(np.geomspace(1, recency, len(rows.y)))
     picks = cumulative.searchsorted((np.arange(count) + 0.5) / max(count, 1) * cumulative[-1])
-    return Examples(rows.x[picks], rows.y[picks])
+    return rows.picked(picks)
 
 
 async def _stops(

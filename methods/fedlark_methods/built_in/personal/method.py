@@ -11,8 +11,8 @@ from fedlark_methods.built_in.personal.ramps import fine_encoding
 
 _WEIGHT_DECAY = 0.3
 _WARM_UP_ROUNDS = 5
-_LOSS_TOLERANCE = 1.02
-"""Later weights are preferred, unless their validation loss is this many times the lowest so far."""
+_LOSS_TOLERANCE = 0.02
+"""Later weights are preferred, unless their validation loss is this share above the lowest so far."""
 _ADAPTING_DEADLINE_SHARE = 0.2
 
 
@@ -98,7 +98,7 @@ def _train_together(job: api.Job, start: api.TrainedModel) -> api.TrainedModel:
             state.lowest_losses,
         )
         both = ~np.isnan(losses + lowest)
-        if losses[both].sum() <= _LOSS_TOLERANCE * lowest[both].sum():
+        if losses[both].sum() <= lowest[both].sum() + _LOSS_TOLERANCE * abs(lowest[both].sum()):
             state.kept = state.model.weights
         is_lower = losses[both].sum() <= lowest[both].sum()
         state.lowest_losses = np.where(np.isnan(lowest) | (both & is_lower), losses, lowest)
