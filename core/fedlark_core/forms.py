@@ -45,7 +45,7 @@ class Array(Section):
         reals = np.ascontiguousarray(values).view(np.float32).reshape(len(values), math.prod(self.real_shape))
         cells = reals[:, channel :: len(self.channels)]
         keys = (reals.view(np.uint32).sum(axis=1, dtype=np.uint64) * _GOLDEN_RATIO) >> np.uint64(32)
-        return cells[np.arange(len(cells)), keys.astype(np.int64) % cells.shape[1]]
+        return np.asarray(cells[np.arange(len(cells)), keys.astype(np.int64) % cells.shape[1]])
 
 
 class Window(Section):

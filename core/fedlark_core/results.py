@@ -305,6 +305,8 @@ class MethodResult(Costed):
     dropped: dict[str, str] = {}
     """Nodes that missed any part of the method, each with the latest reason."""
     has_global_model: bool = False
+    scores_global_model: bool = False
+    """Or else the scores are of models that stay on the nodes."""
     details: dict[str, JsonValue] = {}
 
     @model_validator(mode="before")
@@ -358,7 +360,11 @@ class Result(Section):
             return stored
         methods, notes = dict(stored["methods"]), list(stored.get("notes", ()))
         for name, method in methods.items():
-            if isinstance(method, dict) and method.get("epsilon") is not None:
+            if not isinstance(method, dict):
+                continue
+            is_global = method.get("has_global_model", False) and name != "personal"
+            methods[name] = method = {**method, "scores_global_model": is_global}
+            if method.get("epsilon") is not None:
                 methods[name] = {**method, "epsilon_covers": "uploads only, understated"}
                 notes.append(_UNDERSTATED)
         if stored.get("config", {}).get("study") == "vehicles":

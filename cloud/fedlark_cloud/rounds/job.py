@@ -33,6 +33,8 @@ class Outcome(State):
     scores: dict[str, Score]
     model: TrainedModel | None = None
     """The global model, if the method ends with one."""
+    scores_global_model: bool = False
+    """The scores are of `model`, and not of models that the nodes made."""
     train_loss: float | None = None
     test_accuracy: float | None = None
     """On the rows that no node holds."""
@@ -151,7 +153,11 @@ class Job(Stages):
         Where rows are held out, they score it too, and so do the training rows unless the method is private.
         With a codec, by default that of the last rounds, the outcome is the model as it was delivered.
         """
-        run, loop, outcome = self._run, self._scope.loop, Outcome(scores={}, model=model)
+        run, loop, outcome = (
+            self._run,
+            self._scope.loop,
+            Outcome(scores={}, model=model, scores_global_model=True),
+        )
         if loop and loop.workload.model and loop.workload.model.blueprint == model.blueprint:
             down = down or loop.workload.down
         options: Options = {"down": {"model": down}} if down else {}

@@ -169,5 +169,6 @@ def _method_result(run: Run, job: Job, outcome: Outcome) -> MethodResult:
         test_accuracy=outcome.test_accuracy,
         dropped=dropped,
         has_global_model=outcome.model is not None,
+        scores_global_model=outcome.scores_global_model,
         details=outcome.details,
     )

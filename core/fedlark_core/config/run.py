@@ -86,7 +86,7 @@ class RunConfig(Section, extra="allow"):
     """`robust` tames heavy tails, and keeps pixels from 0 to 1; `standard` uses mean and deviation;
     `none` gives the model the cells as they are."""
     objective: MethodName | None = None
-    """A name given to `register_objective`. Unset, cross-entropy for classes and squared error for quantities."""
+    """A name given to `register_objective`. Unset, cross-entropy, or for regression squared error."""
     survey: Literal["full", "brief"] = "full"
     """`brief` fits a coarser scaling on one small message from each of up to 32 nodes, as `lean` does."""
     monitor: bool = True

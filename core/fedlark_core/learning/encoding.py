@@ -16,6 +16,7 @@ from fedlark_core.config.data import MAX_CLASSES, MAX_COLUMNS
 from fedlark_core.config.section import Section
 from fedlark_core.errors import FedlarkError
 from fedlark_core.forms import PLAIN, Form
+from fedlark_core.learning.models.examples import ExampleType
 from fedlark_core.learning.windows import Windows
 from fedlark_core.rows import Rows
 
@@ -122,16 +123,11 @@ class Encoding(Section):
         )
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        """Of one example, as the model gets it."""
-        array, window = self.form.array, self.form.window
-        return (
-            array.shape
-            if array
-            else (window.history, self.inputs)
-            if self.history > 1 and window
-            else (self.inputs,)
-        )
+    def example(self) -> ExampleType:
+        """As the model gets it."""
+        if array := self.form.array:
+            return ExampleType(array.shape, array.is_complex)
+        return ExampleType((self.history, self.inputs) if self.history > 1 else (self.inputs,))
 
     @property
     def history(self) -> int:
@@ -195,7 +191,7 @@ class Encoding(Section):
     def labels(self, rows: Rows) -> NDArray[Any]:
         """Indices into this encoding's classes, with -1 for one that it does not know; or scaled targets."""
         if not self.targets:
-            return _positions(rows.classes, self.classes)[rows.labels]
+            return _positions(rows.classes, self.classes).take(rows.labels)
         with np.errstate(over="ignore"):
             scaled = (rows.labels - self._centres(rows)) / self.target_scale[1]
         return np.asarray(np.clip(scaled, -self.limit, self.limit), np.float32)

@@ -1,6 +1,7 @@
 """A model and its preprocessing as one ONNX graph, which needs no fedlark to run.
 
 There is an input for each column, named as the column: floats with NaN for a missing cell, or strings.
+With a history each has an axis for it, oldest first. An array is one input, in its own shape.
 Every other name has a capital letter, which no column's has.
 """
 
@@ -17,15 +18,16 @@ from onnx import TensorProto, helper, numpy_helper
 
 from fedlark_core import gaps
 from fedlark_core.config.data import TRUTH_VALUES
-from fedlark_core.learning.encoding import LINEAR_LIMIT, Encoding
+from fedlark_core.errors import FedlarkError
+from fedlark_core.learning.encoding import Encoding
 from fedlark_core.learning.models.registry import BUILT_IN
 from fedlark_core.learning.trained_model import TrainedModel
+from fedlark_core.learning.windows import MOST_CHANGE
 from fedlark_core.rows import BINARY_CLASSES
 
 FORMAT = 1
 OPSET = 20
 _IR_VERSION = 9
-_ROBUST_LIMIT = 1e30
 
 
 class _Graph:
@@ -67,17 +69,30 @@ def _missing(graph: _Graph, table: str, columns: list[str]) -> str:
     """Where a cell is NaN, or one of its column's marks for no reading."""
     marks = np.array(list(zip_longest(*map(gaps.marks, columns), fillvalue=np.inf)), np.float32)
     marked = graph.add("Equal", table, marks[:, None])
-    readable = graph.add("LessOrEqual", graph.add("Abs", table), np.float32(gaps.LARGEST_READING))
     return graph.add(
-        "Or", graph.add("Not", readable), graph.add("ReduceMax", marked, np.array([0]), keepdims=0)
+        "Or", _unreadable(graph, table), graph.add("ReduceMax", marked, np.array([0]), keepdims=0)
     )
 
 
+def _unreadable(graph: _Graph, cells: str) -> str:
+    return graph.add(
+        "Not", graph.add("LessOrEqual", graph.add("Abs", cells), np.float32(gaps.LARGEST_READING))
+    )
+
+
+def _cells(graph: _Graph, encoding: Encoding, column: str) -> str:
+    """The column's input as one vector."""
+    return graph.add("Reshape", column, np.array([-1])) if encoding.history > 1 else column
+
+
 def _numeric_inputs(graph: _Graph, encoding: Encoding) -> list[str]:
-    formula = encoding.formula
-    table = graph.side_by_side(list(encoding.numeric))
-    missing = _missing(graph, table, list(encoding.numeric))
-    limit = np.float32(_ROBUST_LIMIT if encoding.scaling == "robust" else LINEAR_LIMIT)
+    formula, limit = encoding.formula, np.float32(encoding.limit)
+    if array := encoding.form.array:
+        table = graph.add("Reshape", array.name, np.array([-1, len(array.channels)]))
+        missing = _unreadable(graph, table)
+    else:
+        table = graph.side_by_side([_cells(graph, encoding, column) for column in encoding.numeric])
+        missing = _missing(graph, table, list(encoding.numeric))
     scaled = graph.add(
         "Clip", graph.add("Div", graph.add("Sub", table, formula.centre), formula.width), -limit, limit
     )
@@ -107,13 +122,78 @@ def _numeric_inputs(graph: _Graph, encoding: Encoding) -> list[str]:
 def _encoded(graph: _Graph, encoding: Encoding) -> str:
     parts = _numeric_inputs(graph, encoding) if encoding.numeric else []
     matches = [
-        graph.add("RegexFullMatch", column, pattern=_pattern(name))
+        graph.add("RegexFullMatch", _cells(graph, encoding, column), pattern=_pattern(name))
         for column, names in encoding.categories.items()
         for name in names
     ]
     if matches:
         parts.append(graph.add("Cast", graph.side_by_side(matches), to=TensorProto.FLOAT))
     return graph.add("Concat", *parts, axis=1)
+
+
+def _past(graph: _Graph, encoding: Encoding) -> tuple[str, str]:
+    """The targets in each window, (rows, history, targets), and their last known values. NaN is missing."""
+    targets, history = list(encoding.form.targets), encoding.history
+    table = graph.side_by_side([_cells(graph, encoding, column) for column in targets])
+    table = graph.add("Where", _missing(graph, table, targets), np.float32("nan"), table)
+    past = graph.add("Reshape", table, np.array([-1, history, len(targets)]))
+    steps = graph.add(
+        "Where", graph.add("IsNaN", past), np.float32(-1), np.arange(history, dtype="f4")[:, None]
+    )
+    return past, graph.add("GatherElements", past, graph.add("ArgMax", steps, axis=1), axis=1)
+
+
+def _or_else(graph: _Graph, cells: str, default: Any) -> str:
+    return graph.add("Where", graph.add("IsNaN", cells), default, cells)
+
+
+def _examples(graph: _Graph, encoding: Encoding) -> str:
+    x = _encoded(graph, encoding)
+    if encoding.changes:
+        (past, latest), most = _past(graph, encoding), np.float32(MOST_CHANGE)
+        changes = _or_else(
+            graph, graph.add("Div", graph.add("Sub", past, latest), encoding.target_scale[1]), np.float32(0)
+        )
+        changes = graph.add(
+            "Reshape", graph.add("Clip", changes, -most, most), np.array([-1, len(encoding.targets)])
+        )
+        x = graph.add("Concat", x, changes, axis=1)
+    return (
+        x
+        if encoding.example.is_flat and not encoding.form.array
+        else graph.add("Reshape", x, np.array([-1, *encoding.example.shape]))
+    )
+
+
+def _outputs(graph: _Graph, model: TrainedModel) -> dict[str, list[str | int]]:
+    """Their shapes, by name."""
+    encoding = model.encoding
+    outputs, classes = _logits(graph, model, _examples(graph, encoding)), encoding.classes
+    if encoding.targets:
+        centre: Any = encoding.target_scale[0]
+        if encoding.is_relative:
+            centre = _or_else(graph, graph.add("Squeeze", _past(graph, encoding)[1], np.array([1])), centre)
+        values = graph.add("Add", graph.add("Mul", outputs, encoding.target_scale[1]), centre)
+        shape = encoding.form.target_shape
+        return {graph.add("Reshape", values, np.array([-1, *shape]), output="Predictions"): ["rows", *shape]}
+    probabilities = graph.add("Softmax", outputs, output="Probabilities")
+    shapes: dict[str, list[str | int]] = {probabilities: ["rows", len(classes)]}
+    if sorted(classes) == list(BINARY_CLASSES):
+        error = np.int64(classes.index(BINARY_CLASSES[1]))
+        shapes[graph.add("Gather", probabilities, error, axis=1, output="ErrorProbability")] = ["rows"]
+    return shapes
+
+
+def _inputs(encoding: Encoding) -> list[onnx.ValueInfoProto]:
+    if array := encoding.form.array:
+        return [helper.make_tensor_value_info(array.name, TensorProto.FLOAT, ["rows", *array.shape])]
+    shape: list[str | int] = ["rows", encoding.history] if encoding.history > 1 else ["rows"]
+    return [
+        helper.make_tensor_value_info(
+            column, TensorProto.FLOAT if column in encoding.numeric else TensorProto.STRING, shape
+        )
+        for column in encoding.columns
+    ]
 
 
 def _traced(model: TrainedModel, rows: int) -> onnx.GraphProto:
@@ -162,22 +242,14 @@ def _constants(traced: onnx.GraphProto) -> list[bytes]:
 
 
 def to_onnx(model: TrainedModel) -> bytes:
-    """The outputs are `Probabilities` (rows, classes) and, for an error label, `ErrorProbability` (rows)."""
+    """The outputs are `Probabilities` (rows, classes) and, for an error label, `ErrorProbability` (rows).
+
+    A regression has `Predictions` (rows, targets) instead, in the label's unit.
+    """
     encoding, graph = model.blueprint.encoding, _Graph()
-    classes = encoding.classes
-    probabilities = graph.add(
-        "Softmax", _logits(graph, model, _encoded(graph, encoding)), output="Probabilities"
-    )
-    shapes: dict[str, list[str | int]] = {probabilities: ["rows", len(classes)]}
-    if sorted(classes) == list(BINARY_CLASSES):
-        error = np.int64(classes.index(BINARY_CLASSES[1]))
-        shapes[graph.add("Gather", probabilities, error, axis=1, output="ErrorProbability")] = ["rows"]
-    inputs = [
-        helper.make_tensor_value_info(
-            column, TensorProto.FLOAT if column in encoding.numeric else TensorProto.STRING, ["rows"]
-        )
-        for column in encoding.columns
-    ]
+    if encoding.example.is_complex:
+        raise FedlarkError("ONNX cannot compute on complex inputs: export the model as .safetensors")
+    shapes, inputs = _outputs(graph, model), _inputs(encoding)
     outputs = [
         helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in shapes.items()
     ]
@@ -187,7 +259,8 @@ def to_onnx(model: TrainedModel) -> bytes:
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=_IR_VERSION,
     )
-    described = {"format": FORMAT, "classes": classes, "units": encoding.units}
+    described = {"format": FORMAT, "classes": encoding.classes, "units": encoding.units}
+    described |= {"targets": encoding.form.targets} if encoding.targets else {}
     helper.set_model_props(written, {key: json.dumps(value) for key, value in described.items()})
     onnx.checker.check_model(written)
     return bytes(written.SerializeToString())

@@ -41,8 +41,8 @@ class Blueprint(Section):
     def architecture(self) -> "Architecture":
         from fedlark_core.learning.models.architecture import architecture  # imports torch
 
-        encoding, array = self.encoding, self.encoding.form.array
-        return architecture(self.spec, encoding.shape, encoding.outputs, bool(array and array.is_complex))
+        shape, is_complex = self.encoding.example
+        return architecture(self.spec, shape, self.encoding.outputs, is_complex)
 
     @property
     def objective(self) -> Objective:

@@ -19,7 +19,8 @@ def read_npz(path: Path, config: DataConfig) -> tuple[pd.DataFrame, dict[str, ND
 
     A real matrix `x` gives the columns x0, x1, ..., unless it is the label or too wide for that.
     """
-    columns, arrays, label = {}, {}, config.labels[0]
+    columns: dict[str, NDArray[Any]] = {}
+    arrays, label = {}, config.labels[0]
     with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as stored:
         labelled = label in map(fold, stored)
         found = {

@@ -1,4 +1,4 @@
-"""Test metrics with noise. Outputs that overflow are just wrong here, since a failure would betray the row."""
+"""Test metrics with noise. Outputs that overflow are just wrong, since a failure would betray the row."""
 
 import math
 

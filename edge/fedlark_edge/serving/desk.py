@@ -12,6 +12,7 @@ import numpy as np
 
 from fedlark_core.arrays import Floats
 from fedlark_core.errors import FedlarkError
+from fedlark_core.forms import PLAIN
 from fedlark_core.tensors import load_tensors
 from fedlark_core.wire.serving import MAX_SHELVED, NodeModels
 from fedlark_edge.serving import kept
@@ -36,7 +37,9 @@ class Station:
     predictor: Predictor
     watch: Watch
 
-    def probabilities(self, row: Row) -> Floats:
+    def answer(self, row: Row | list[Row]) -> Floats:
+        if isinstance(row, list) or self.predictor.model.encoding.form != PLAIN:
+            return self.predictor.latest(row)
         started_s = time.perf_counter()
         x = self.predictor.inputs(row)
         found = self.predictor.of_inputs(x)[0]

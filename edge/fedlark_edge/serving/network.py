@@ -14,13 +14,14 @@ _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 def forward_pass(model: TrainedModel) -> Callable[[Float32s], Float32s]:
-    """From encoded rows to logits."""
+    """From encoded examples to outputs."""
     spec, encoding = model.blueprint.spec, model.encoding
     hidden = {"student": spec.hidden, "softmax": ()}.get(spec.name)
     if hidden is None:
         model.blueprint.architecture.check_weights(model.weights)
         return model.outputs
-    shapes = list(pairwise((encoding.inputs, *hidden, len(encoding.classes))))
+    example = encoding.example
+    shapes = list(pairwise((example.floats, *hidden, encoding.outputs)))
     ends = np.cumsum([size for inputs, outputs in shapes for size in (inputs * outputs, outputs)])
     if model.weights.shape != (ends[-1],):
         raise FedlarkError(f"the model should have {ends[-1]} weights, but has {model.weights.size}")
@@ -38,4 +39,4 @@ def forward_pass(model: TrainedModel) -> Callable[[Float32s], Float32s]:
             x = (np.maximum(x, zero) + alpha * np.expm1(np.minimum(x, zero))).dot(matrix) + bias
         return np.asarray(x)
 
-    return logits
+    return logits if example.is_flat else lambda x: logits(example.flat(x))

@@ -8,23 +8,26 @@ from typing import Any, Literal, overload
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from fedlark_core import gaps
 from fedlark_core.arrays import Float32s, Floats, Ints
 from fedlark_core.config.data import DataConfig, category_name, fold
 from fedlark_core.errors import FedlarkError
-from fedlark_core.learning.objectives import softmax
+from fedlark_core.forms import PLAIN
+from fedlark_core.learning.objectives import DIVERGED, softmax
 from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_core.rows import BINARY_CLASSES, Rows
 from fedlark_core.units import FRACTION, UNITS, factor
 from fedlark_edge.data import cells, files, reports, tables
 from fedlark_edge.data.frame import Frame
+from fedlark_edge.serving import examples
 from fedlark_edge.serving.learner import Learner
 from fedlark_edge.serving.network import forward_pass
 
 Row = Mapping[str, Any]
-Table = pd.DataFrame | Frame | Path | str
-_BLOCK_ROWS = 2048
+Table = pd.DataFrame | Frame | Path | str | list[Row] | NDArray[Any]
+_BLOCK_ROWS, _BLOCK_FLOATS = 2048, 2**22
 
 
 def _unit_in_name(column: str) -> str | None:
@@ -38,6 +41,9 @@ class Predictor:
 
     Case, column order and extra columns do not matter. None or NaN is a missing cell. A number is in the
     model's unit, unless it names another: `5000 kHz`.
+
+    A model with a `history` answers for each row that has that many up to it, so the latest `history` rows
+    give one answer. A model of arrays takes one, a batch of them, or an NPZ file.
     """
 
     def __init__(self, model: TrainedModel) -> None:
@@ -54,15 +60,20 @@ class Predictor:
         }
         self.columns: tuple[str, ...] = encoding.columns
         self.classes: tuple[str, ...] = encoding.classes
+        self.targets: tuple[str, ...] = encoding.form.targets
+        """What a regression predicts. It has no `classes`."""
+        self.history = encoding.history
         self.predicts_errors = sorted(self.classes) == list(BINARY_CLASSES)
         """False if the label had other classes than error and success."""
         self.learner: Learner | None = None
 
     def probabilities(self, rows: Row | Table) -> Floats:
         """Of each of `classes`: shape (classes,) for a row, and (rows, classes) for a table."""
-        if isinstance(rows, Mapping | pd.Series):
-            return np.asarray(self.of_inputs(self.inputs(rows))[0])
-        return self.frame_probabilities(self.read(rows))
+        if self.targets:
+            raise FedlarkError(
+                f"the model predicts {', '.join(self.targets)}, and has no classes: use predict"
+            )
+        return self._answers(rows)
 
     def observe(self, rows: Row | Table, outcomes: Any) -> Floats:
         """Learns from a row's outcome, or from one for each row of a table, oldest first.
@@ -70,6 +81,8 @@ class Predictor:
         An outcome is a class; of an error label, 1 or True for an error. Returns the (rows, classes)
         probabilities that it gave each row just before that row's outcome.
         """
+        if self._encoding.form != PLAIN:
+            raise FedlarkError("only a model of flat rows and classes learns from outcomes")
         is_row = isinstance(rows, Mapping | pd.Series)
         table = self._row_table(rows) if is_row else self._frame_table(self.read(rows))  # type: ignore[arg-type]
         labels = self.labels([outcomes] if is_row or np.ndim(outcomes) == 0 else outcomes)
@@ -102,14 +115,47 @@ class Predictor:
         return softmax(self._logits(x))
 
     @overload
-    def predict(self, rows: Row) -> float: ...
+    def predict(self, rows: Row) -> Any: ...
     @overload
     def predict(self, rows: Table) -> Floats: ...
-    def predict(self, rows: Row | Table) -> float | Floats:
-        """The probability of an error, for a row or for each row of a table."""
-        error = self._error_class()
-        found = self.probabilities(rows)
-        return float(found[error]) if found.ndim == 1 else found[:, error]
+    def predict(self, rows: Row | Table) -> Any:
+        """For a row, or for each row of a table: the probability of an error, or a regression's value.
+
+        Several targets add an axis, and an array its own.
+        """
+        if not self.targets:
+            error = self._error_class()
+            found = self._answers(rows)
+            return float(found[error]) if found.ndim == 1 else found[:, error]
+        found, form = self._answers(rows), self._encoding.form
+        shape = form.target_shape if form.target_array or len(self.targets) > 1 else ()
+        found = found.reshape((*found.shape[:-1], *shape))
+        if form.target_array and form.target_array.is_complex:
+            return found[..., 0] + 1j * found[..., 1]
+        return found if found.ndim else float(found)
+
+    def latest(self, rows: Row | Table) -> Floats:
+        """For the newest example alone: each class's probability, or each target's value."""
+        found = self._answers(rows)
+        if not found.size:
+            raise FedlarkError("there are no rows")
+        return np.asarray(found.reshape(-1, found.shape[-1])[-1])
+
+    def _answers(self, rows: Row | Table) -> Floats:
+        """Along the last axis, the classes' probabilities or the targets."""
+        form = self._encoding.form
+        if isinstance(rows, pd.Series):
+            rows = rows.to_dict()
+        if form.array and isinstance(rows, Mapping | list | np.ndarray):
+            frame, is_one = examples.array_frame(rows, form.array)
+            return np.asarray(self.frame_answers(frame)[0 if is_one else slice(None)])
+        if not isinstance(rows, Mapping):
+            return self.frame_answers(self.read(rows))
+        table = self._row_table(rows)
+        if form.window is None and not self.targets:
+            return np.asarray(self.of_inputs(self._encoding.encode(table))[0])
+        one = Rows(table, self.columns, np.zeros(1, np.int64), (), self._encoding.categories, form=form)
+        return np.asarray(self._of_rows(one, "one row")[0])
 
     def next_row(self, log: Table) -> dict[str, float]:
         """For a model of raw srsRAN logs: the row to `predict` for the report after this log's last."""
@@ -119,13 +165,17 @@ class Predictor:
         row = reports.next_row(frame, link)
         return {column: float(row[column][0]) for column in self.columns}
 
-    def frame_probabilities(self, frame: Frame) -> Floats:
-        """As `probabilities`, for a frame that `read` gave."""
-        table = self._frame_table(frame)
-        blocks = np.split(table, range(_BLOCK_ROWS, len(table), _BLOCK_ROWS))
-        return np.concatenate([self.of_inputs(self._encoding.encode(block)) for block in blocks])
+    def frame_answers(self, frame: Frame) -> Floats:
+        """(examples, classes or targets), for a frame that `read` gave."""
+        return self._of_rows(self._frame_rows(frame), frame.source)
 
     def _frame_table(self, frame: Frame) -> Float32s:
+        return self._encoding.table(self._frame_rows(frame))
+
+    def _frame_rows(self, frame: Frame) -> Rows:
+        form = self._encoding.form
+        if form.array:
+            return examples.array_rows(frame, form, form.array)
         columns = tuple(name for name in self.columns if name in frame or name not in self._encoding.optional)
         for column in columns:
             frame.require(column, "feature")
@@ -138,7 +188,24 @@ class Predictor:
                         "not the model's unit, and others have none: write it in all"
                     )
                 values[:, columns.index(column)] *= np.float64(size)
-        return self._encoding.table(Rows(values, columns, np.zeros(len(frame), np.int64), (), categories))
+        return Rows(values, columns, np.zeros(len(frame), np.int64), (), categories, form=form)
+
+    def _of_rows(self, rows: Rows, source: str) -> Floats:
+        encoding, window = self._encoding, self._encoding.form.window
+        step = max(min(_BLOCK_ROWS, _BLOCK_FLOATS // encoding.example.floats), 1)
+        if window:
+            rows = examples.as_windows(rows, window, source)
+        starts, whole = range(0, max(len(rows), 1), step), encoding.features(rows) if window else None
+        blocks = (
+            encoding.features(rows[at : at + step]) if whole is None else whole[at : at + step]
+            for at in starts
+        )
+        if not self.targets:
+            return np.concatenate([self.of_inputs(block) for block in blocks])
+        outputs = np.concatenate([self._logits(block) for block in blocks])
+        if not np.isfinite(outputs).all():
+            raise FedlarkError(DIVERGED)
+        return encoding.predictions(outputs, rows)
 
     def _error_class(self) -> int:
         if not self.predicts_errors:
@@ -152,11 +219,16 @@ class Predictor:
         """A table as training would read it: of a raw srsRAN log, a row for each busy report."""
         frame = self._frame(table, decimal)
         link = reports.link_for(frame, self.columns)
-        return reports.rows_to_predict(frame, link) if link else frame
+        if link:
+            return reports.rows_to_predict(frame, link)
+        window = self._encoding.form.window
+        return examples.in_time_order(frame, window) if window else frame
 
     def _frame(self, table: Table, decimal: Literal[".", ","] | None) -> Frame:
         if isinstance(table, Frame):
             return table
+        if isinstance(table, list) and all(isinstance(row, Mapping) for row in table):
+            table = pd.DataFrame(table)
         if isinstance(table, pd.DataFrame):
             return cells.tidy(table, "the table", decimal, self._codes)
         if isinstance(table, str | Path):

@@ -33,7 +33,7 @@ _Row = dict[str, float | str | None]
 
 
 class _Example(Section):
-    row: _Row | None = None
+    row: _Row | dict[str, list[Any]] | None = None
     reports: list[_Row] | None = None
     """In place of `row`: a raw srsRAN log's latest lines, to predict the report that follows them."""
     node: str | None = None
@@ -46,6 +46,8 @@ class _Example(Section):
 
 
 class _Request(_Example):
+    rows: list[_Row] | None = None
+    """In place of `row`, for a model with a history: the latest rows, oldest first."""
     method: str | None = None
 
 
@@ -67,8 +69,15 @@ def _observe(desk: Desk, body: bytes) -> dict[str, Any]:
 def _answer(desk: Desk, body: bytes) -> dict[str, Any]:
     request = _Request.model_validate_json(body)
     station = desk.station(request.node, request.dataset, request.method)
-    predictor, row, answer = station.predictor, request.row_for(station), _source(station)
-    probabilities = dict(zip(predictor.classes, station.probabilities(row).tolist(), strict=True))
+    predictor, answer = station.predictor, _source(station)
+    if request.rows is not None and (request.row, request.reports) != (None, None):
+        raise FedlarkError("give only one of row, rows and reports")
+    found = station.answer(request.row_for(station) if request.rows is None else list[Row](request.rows))
+    if array := predictor.model.encoding.form.target_array:
+        return answer | {"prediction": {array.name: found.reshape(array.real_shape).tolist()}}
+    if predictor.targets:
+        return answer | {"prediction": dict(zip(predictor.targets, found.tolist(), strict=True))}
+    probabilities = dict(zip(predictor.classes, found.tolist(), strict=True))
     if predictor.predicts_errors:
         answer["error_probability"] = probabilities["1"]
     return answer | {"probabilities": probabilities}

@@ -54,7 +54,9 @@ def predict(
     overwrite: Overwrite = False,
     plugins: Plugins = None,
 ) -> None:
-    """Give each row of a table its probability of an error, or of each class, as CSV."""
+    """Give each row of a table its probability of an error or of each class, or its prediction, as CSV."""
+    import pandas as pd
+
     from fedlark.plugins import load_plugins
     from fedlark.predictor import Predictor, write_new
     from fedlark.spreadsheet import safe_csv
@@ -62,17 +64,23 @@ def predict(
     load_plugins(plugins or ())
     predictor = Predictor.load(source, node, method, dataset)
     read = predictor.read(rows, decimal)
-    frame = read.to_pandas()
-    probabilities = dict(zip(predictor.classes, predictor.frame_probabilities(read).round(6).T, strict=True))
-    if predictor.predicts_errors:
-        frame["error_probability"] = probabilities["1"]
+    form, answers = predictor.model.encoding.form, predictor.frame_answers(read)
+    if form.target_array:
+        names = [f"predicted_{form.target_array.name}{index}" for index in range(answers.shape[1])]
+    elif predictor.targets:
+        names = [f"predicted_{name}" for name in predictor.targets]
+    elif predictor.predicts_errors:
+        names, answers = ["error_probability"], answers[:, [predictor.classes.index("1")]]
     else:
-        frame = frame.assign(**{f"probability_{name}": column for name, column in probabilities.items()})
+        names = [f"probability_{name}" for name in predictor.classes]
+    answers = answers.astype("f4") if predictor.targets else answers.round(6)
+    added = pd.DataFrame(answers, range(predictor.history - 1, len(read)), names)
+    frame = read.to_pandas().drop(columns=names, errors="ignore").join(added)
     content = safe_csv(frame).encode()
     if out is None:
         sys.stdout.buffer.write(content)
     else:
         write_new({out: content}, overwrite)
-    typer.echo(f"Predicted {len(frame):,} rows ({read.dropped} dropped) with {predictor.origin}", err=True)
+    typer.echo(f"Predicted {len(added):,} rows ({read.dropped} dropped) with {predictor.origin}", err=True)
     if node is None and "node" in frame.columns:
         typer.echo("The column 'node' was not used: --node picks a node's own model", err=True)

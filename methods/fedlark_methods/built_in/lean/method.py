@@ -87,7 +87,7 @@ def lean(job: api.Job) -> api.Outcome:
     if settings.target_accuracy and job.config.data.is_regression:
         raise api.RefusedError("lean.target_accuracy needs classes: set lean.target_loss")
     start = job.new_model(api.survey(job, brief=True))
-    step_size = min(_STEP_SIZE / math.sqrt(math.prod(start.encoding.shape)), _LONGEST_STEP)
+    step_size = min(_STEP_SIZE / math.sqrt(start.encoding.example.floats), _LONGEST_STEP)
     state = Server(
         model=start, checked=start.weights, losses=np.zeros((0, len(job.nodes))), step_size=step_size
     )
