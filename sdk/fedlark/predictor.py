@@ -10,6 +10,7 @@ from fedlark_cloud.storage.run_store import RunStore
 from fedlark_cloud.storage.store import SqliteStore
 from fedlark_core.errors import FedlarkError
 from fedlark_core.files import write_whole
+from fedlark_core.forms import PLAIN
 from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_core.results import Result
 from fedlark_edge.serving import kept, predictor
@@ -113,7 +114,11 @@ class Predictor(predictor.Predictor):
         if found and found.is_served and not path:
             path = memory_file(kept.own_file(found.file, node))
         loaded.origin = origin
-        loaded.learner = Learner(model, path, found.start if found else b"") if path else None
+        loaded.learner = (
+            Learner(model, path, found.start if found else b"")
+            if path and model.encoding.form == PLAIN
+            else None
+        )
         return loaded
 
     def export(self, path: str | Path, overwrite: bool = False) -> list[Path]:

@@ -98,7 +98,7 @@ class Desk:
                 return key
             _save(station)
         predictor = Predictor(found.model)
-        if found.is_served:
+        if found.is_served and found.model.encoding.form == PLAIN:
             predictor.learner = Learner(found.model, memory_file(found.file), found.start)
         self._stations[key] = Station(
             found, predictor, Watch(found.model.encoding, load_tensors(found.start))
