@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 
 import fedlark
 from fedlark.cli import app
+from fedlark.report.html import render_html
 from fedlark_core.learning.export import to_onnx
 from fedlark_edge.serving.server import serving
 
@@ -131,7 +132,7 @@ def test_a_forecast_beats_its_baselines_which_are_what_they_say(forecast):
     repeat = forecast.nodes["n2"].baselines["repeat last"]["rmse"]
     assert repeat == pytest.approx(np.sqrt(np.mean(misses**2)), rel=1e-4)
     assert forecast.methods["personal"].metrics["rmse"] < 0.6 * repeat
-    assert "repeat last" in (forecast.folder / "report.html").read_text()
+    assert "repeat last" in render_html(forecast, forecast.round_records())
 
 
 def test_no_test_row_shapes_a_forecasting_model(forecast):

@@ -18,9 +18,8 @@ from fedlark_core.learning.training.trainer import DpSgd, Training, train
 from fedlark_core.secure_random import SecureStream
 from fedlark_core.tensors import load_tensors
 from fedlark_core.wire.messages import Reading
-from fedlark_edge import releases
 from fedlark_edge.catalog import Catalog
-from fedlark_edge.privacy import counts, synthesizer
+from fedlark_edge.privacy import counts, scores, synthesizer
 from fedlark_edge.privacy.accountant import ORDERS
 from fedlark_edge.state import NodeState
 from fedlark_methods.api import counting
@@ -46,7 +45,7 @@ def table(change=None, rows=600):
     return frame
 
 
-def transcript(folder, frame, run_settings, share="private", replayed=None):
+def transcript(folder, frame, run_settings, share="private", replayed=None, **reading):
     """All that the cloud gets. With `replayed`, it is handed those DP releases in place of the agent's."""
     heard = []
 
@@ -55,7 +54,7 @@ def transcript(folder, frame, run_settings, share="private", replayed=None):
         heard.append((order.task_kind, reply, is_release))
         return replayed[len(heard) - 1][1] if replayed and is_release else reply
 
-    operator = Reading(data=DataConfig(ignore=("t", "imsi")))
+    operator = Reading(data=DataConfig(ignore=("t", "imsi"), **reading))
     catalog = Catalog({"own": {"radio": frame}}, operator)
     try:
         rig = Rig(folder, {**TEACHER, **run_settings}, meddle, data=catalog, share=share)
@@ -68,6 +67,9 @@ def transcript(folder, frame, run_settings, share="private", replayed=None):
 COLUMNS = st.sampled_from(["imsi", "t", "snr_db", "modulation", "error"])
 HOSTILE_DATA = {
     "label": COLUMNS,
+    "task": st.just("regression"),
+    "horizon": st.just(2),
+    "history": st.just(3),
     "error_value": st.sampled_from([SECRET, "bpsk", "0"]),
     "features": st.lists(COLUMNS, min_size=1, max_size=2, unique=True),
     "ignore": st.lists(COLUMNS, max_size=2),
@@ -93,7 +95,7 @@ HOSTILE_DATA = {
 HOSTILE = {
     **{f"data.{key}": values for key, values in HOSTILE_DATA.items()},
     "seed": st.integers(0, 9),
-    "scaling": st.just("standard"),
+    "scaling": st.sampled_from(["standard", "none"]),
     "recipe.batch_rows": st.sampled_from([1, "none"]),
     "model.hidden": st.just([16] * 12),
     "privacy.clip": st.sampled_from([1e-6, 1e6]),
@@ -118,10 +120,18 @@ def test_at_level_private_no_setting_tells_neighbours_apart_but_by_releases(
     tmp_path_factory, hostile, change
 ):
     run_settings = {"methods": ["local", "dp-fed", "kd-smote"], "rounds": 2, **hostile}
-    one, ending = transcript(tmp_path_factory.mktemp("one"), table(), run_settings)
-    other, other_ending = transcript(
-        tmp_path_factory.mktemp("other"), table(change), run_settings, replayed=one
-    )
+    assert_alike(tmp_path_factory.mktemp("run"), change, run_settings)
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_nor_does_a_forecast(tmp_path, change):
+    reading = {"task": "regression", "label": "snr_db", "horizon": 2, "history": 3}
+    assert assert_alike(tmp_path, change, {"methods": ["dp-fed"], "rounds": 2}, **reading) == "[]"
+
+
+def assert_alike(folder, change, run_settings, **reading):
+    one, ending = transcript(folder / "one", table(), run_settings, **reading)
+    other, other_ending = transcript(folder / "other", table(change), run_settings, replayed=one, **reading)
 
     def public(heard):
         return [
@@ -133,6 +143,7 @@ def test_at_level_private_no_setting_tells_neighbours_apart_but_by_releases(
     assert ending == other_ending
     for first, second in zip(public(one), public(other), strict=True):
         assert first == second
+    return ending
 
 
 @given(hostile_settings)
@@ -171,7 +182,7 @@ def test_the_ledger_holds_what_each_noisy_count_really_moves_by(tmp_path, monkey
                 zip(names, noisy(np.array([found[name] for name in names]), noise, stream), strict=True)
             )
 
-        for module in (counting, synthesizer, releases):
+        for module in (counting, synthesizer, scores):
             monkeypatch.setattr(module, "noisy", noisy)
         monkeypatch.setattr(counting, "frequent_names", frequent_names)
 
