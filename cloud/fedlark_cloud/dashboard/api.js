@@ -1,5 +1,7 @@
 // The REST API and its event stream, with the browser's session.
 
+import { $, say } from "./dom.js";
+
 const SILENCE_MS = 8000;
 const RETRY_MS = 1000;
 
@@ -16,8 +18,23 @@ export async function call(path, method = "GET", body = undefined) {
     throw new Refusal(0, "A request did not reach the cloud.");
   });
   if (response.status === 401) location.reload(); // to the sign-in page
-  if (!response.ok) throw new Refusal(response.status, (await response.json()).detail);
+  if (!response.ok) {
+    const error = await response.json().catch(() => null); // A proxy's error page is not JSON.
+    throw new Refusal(response.status, error?.detail ?? `The answer was HTTP ${response.status}.`);
+  }
   return response.status === 204 ? null : response.json();
+}
+
+/** Does what the user asked for. If that is refused, the reason stays until they dismiss it or try again. */
+export async function attempt(what, request) {
+  $("failure").hidden = true;
+  try {
+    await request();
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    say($("failure-text"), `Could not ${what}: ${error.message}`);
+    $("failure").hidden = false;
+  }
 }
 
 /** Every item of a paged list, from `offset` on. */

@@ -1,6 +1,17 @@
 // The charts of one run.
 
-import { $, COLOURS, HARM, count, fill, h, methodColour, percent, points, quantity, sum } from "./dom.js";
+import { $, COLOURS, HARM, count, methodColour, offer, points, quantity, sum } from "./dom.js";
+import { formatOf, gainText, gainUnit, metricTitle, rowsOf } from "./scores.js";
+
+const PART_COLOURS = { compute: "#818cf8", uplink: "#2dd4bf", downlink: "#fbbf24" };
+const DASHES = [[], [7, 4], [2, 3], [10, 3, 2, 3]];
+const USUAL_METRICS = {
+  first: ["test_rmse", "test_accuracy", "rmse", "accuracy"],
+  second: ["loss", "test_log_loss", "test_mae"],
+};
+const chosenMetrics = {};
+const joules = (value) => quantity(value, "J");
+let view = null;
 
 Object.assign(Chart.defaults, {
   color: COLOURS.muted,
@@ -17,29 +28,30 @@ Object.assign(Chart.defaults.plugins.legend.labels, {
 });
 
 /** Makes the chart on first use, and shows `emptyText` in its place while it has no data. */
-export function draw(id, type, data, options, emptyText) {
-  const canvas = $(id);
-  const chart = Chart.getChart(canvas) ?? new Chart(canvas, { type, options });
+export function draw(canvas, type, data, options, emptyText) {
+  const chart = Chart.getChart(canvas) ?? new Chart(canvas, { type });
   const hiddenLabels = chart.data.datasets
     .filter((_, i) => !chart.isDatasetVisible(i))
     .map((one) => one.label);
   for (const dataset of data.datasets) dataset.hidden = hiddenLabels.includes(dataset.label);
-  chart.data = data;
-  chart.update();
+  Object.assign(chart, { data, options }).update();
   if (data.datasets.some((dataset) => dataset.data.length)) delete canvas.parentElement.dataset.empty;
   else canvas.parentElement.dataset.empty = emptyText;
 }
 
-function curve(id, run, byMethod, valueOf, format, emptyText) {
-  const datasets = [...byMethod].flatMap(([name, rounds]) => {
+function curve(id, byMethod, valueOf, format, emptyText) {
+  const datasets = [...byMethod].flatMap(([name, rounds], index) => {
     const data = rounds
       .map((round) => ({ x: round.round, y: valueOf(round) }))
       .filter((point) => point.y != null);
-    const colour = methodColour(run, name);
+    const colour = methodColour(view.run, name);
     const look = {
       borderColor: colour,
       backgroundColor: colour,
       borderWidth: 2,
+      // Methods often lie on one another. The later ones are on top, and let the earlier show through.
+      borderDash: DASHES[index % DASHES.length],
+      order: -index,
       pointRadius: data.length > 12 ? 0 : 2.5,
     };
     return data.length ? [{ label: name, data, ...look }] : [];
@@ -57,7 +69,7 @@ function curve(id, run, byMethod, valueOf, format, emptyText) {
       y: { ticks: { callback: (value) => format(value), maxTicksLimit: 6 }, border: { display: false } },
     },
     plugins: {
-      legend: { position: "bottom" },
+      legend: { position: "bottom", reverse: true },
       decimation: { enabled: true },
       tooltip: {
         callbacks: {
@@ -67,82 +79,77 @@ function curve(id, run, byMethod, valueOf, format, emptyText) {
       },
     },
   };
-  draw(id, "line", { datasets }, options, emptyText);
+  draw($(id), "line", { datasets }, options, emptyText);
 }
 
-export function showCurves({ run, summaries }) {
-  const byMethod = Map.groupBy(summaries, (round) => round.method);
-  const rows = run.config.data.partition === "vehicles" ? "training" : "validation";
-  for (const label of document.querySelectorAll(".rows")) label.textContent = `by round, on ${rows} rows`;
-  const unreported = "Not reported so far. Private and one-round methods send none.";
-  const joules = (value) => quantity(value, "J");
+export function showCurves(latest) {
+  view = latest;
+  const byMethod = Map.groupBy(view.summaries, (round) => round.method);
+  const names = [...new Set(view.summaries.flatMap((round) => Object.keys(round.metrics)))];
+  for (const [id, usual] of Object.entries(USUAL_METRICS)) {
+    const name = [chosenMetrics[id], ...usual].find((one) => names.includes(one)) ?? names[0] ?? "";
+    offer(
+      $(`${id}-metric`),
+      names.map((one) => [one, metricTitle(one)]),
+      name,
+    );
+    $(`${id}-rows`).textContent = name ? `by round, ${rowsOf(view.run, name)}` : "metrics by round";
+    const unreported = "Not reported so far. Private and one-round methods send none.";
+    curve(id, byMethod, (round) => round.metrics[name], formatOf(name), unreported);
+  }
   const spent = new Map();
   const spentSoFar = ({ method, energy_j }) =>
     spent.set(method, (spent.get(method) ?? 0) + energy_j).get(method);
-  curve(
-    "loss",
-    run,
-    byMethod,
-    (round) => round.metrics.loss,
-    (value) => Number(value.toPrecision(3)),
-    unreported,
-  );
-  curve("accuracy", run, byMethod, (round) => round.metrics.accuracy, percent, unreported);
-  curve("energy", run, byMethod, spentSoFar, joules, "No round has finished yet.");
+  curve("energy", byMethod, spentSoFar, joules, "No round has finished yet.");
+  showEnergies(byMethod);
+}
 
-  const names = [...byMethod.keys()];
-  const bars = {
-    data: names.map((name) => sum(byMethod.get(name), (round) => round.energy_j)),
-    backgroundColor: names.map((name) => methodColour(run, name)),
-    borderRadius: 3,
-    maxBarThickness: 26,
-    minBarLength: 2,
-  };
+function showEnergies(byMethod) {
+  const totals = (valueOf) => [...byMethod.values()].map((rounds) => sum(rounds, valueOf));
+  const whole = totals((round) => round.energy_j);
+  const bars = (label, backgroundColor, data) => ({ label, backgroundColor, data, maxBarThickness: 26 });
+  const datasets = view.summaries.every((round) => round.energy_parts_j)
+    ? Object.entries(PART_COLOURS)
+        .map(([part, colour]) => bars(part, colour, totals((round) => round.energy_parts_j[part])))
+        .filter(({ data }) => data.some(Boolean))
+    : [bars("all parts", COLOURS.teal, whole)];
   const options = {
     indexAxis: "y",
     interaction: { mode: "index", axis: "y", intersect: false },
     scales: {
-      x: { ticks: { callback: joules, maxTicksLimit: 5 } },
-      y: { grid: { display: false }, ticks: { autoSkip: false } },
+      x: { stacked: true, ticks: { callback: joules, maxTicksLimit: 5 } },
+      y: { stacked: true, grid: { display: false }, ticks: { autoSkip: false } },
       amounts: {
         axis: "y",
         type: "category",
         position: "right",
         offset: true,
         grid: { display: false },
-        ticks: {
-          autoSkip: false,
-          callback(index) {
-            return joules(this.chart.data.datasets[0].data[index]);
-          },
-        },
+        ticks: { autoSkip: false, callback: (index) => joules(whole[index]) },
       },
     },
-    plugins: { legend: { display: false }, tooltip: { enabled: false } },
+    plugins: {
+      legend: { position: "bottom" },
+      tooltip: { callbacks: { label: (item) => `${item.dataset.label}: ${joules(item.raw)}` } },
+    },
   };
-  $("cost").parentElement.style.minHeight = `${40 + 17 * Math.max(names.length, 4)}px`;
-  draw("cost", "bar", { labels: names, datasets: [bars] }, options, "No round has finished yet.");
+  $("cost").parentElement.style.minHeight = `${66 + 17 * Math.max(byMethod.size, 4)}px`;
+  draw($("cost"), "bar", { labels: [...byMethod.keys()], datasets }, options, "No round has finished yet.");
 }
 
 /** Each node's gain over local under this method, from the worst off to the best. */
 export function gainsOf(nodes, method) {
   const gains = nodes.map((node) => ({ id: node.id, gain: node.gain_over_local[method] }));
-  return gains.filter(({ gain }) => gain != null).sort((a, b) => a.gain - b.gain);
+  return gains.filter(({ gain }) => Number.isFinite(gain)).sort((a, b) => a.gain - b.gain);
 }
 
-export function showGains({ run, nodes, method, choices }) {
+export function showGains({ run, result, nodes, rival, rivals }) {
   $("gain-card").hidden = !run.config.methods.includes("local") || run.config.methods.length < 2;
-  const select = $("gain-method");
-  fill(
-    select,
-    choices.map((name) => h("option", {}, name)),
-  );
-  Object.assign(select, { hidden: !choices.length, value: method });
-
-  const gains = gainsOf(nodes, method);
+  offer($("gain-method"), rivals, rival);
+  const gains = gainsOf(nodes, rival);
   const harmed = gains.filter(({ gain }) => gain < -HARM).length;
   $("gain-text").textContent = gains.length
-    ? `Points over local. More than 5 below it: ${count(harmed, "node")}.`
+    ? `Against local, in ${gainUnit(result)}, on each node's test rows. Below −5: ${count(harmed, "node")}.`
     : "";
   const bars = {
     data: gains.map(({ gain }) => gain),
@@ -159,9 +166,16 @@ export function showGains({ run, nodes, method, choices }) {
     },
     plugins: {
       legend: { display: false },
-      tooltip: { callbacks: { label: (item) => `${points(item.raw)} points` } },
+      tooltip: { callbacks: { label: (item) => gainText(result, item.raw) } },
     },
   };
   const data = { labels: gains.map(({ id }) => id), datasets: [bars] };
-  draw("gain", "bar", data, options, "Appears once local and one other method have finished.");
+  draw($("gain"), "bar", data, options, "Appears once local and one other method have finished.");
+}
+
+for (const id of Object.keys(USUAL_METRICS)) {
+  $(`${id}-metric`).addEventListener("change", ({ target }) => {
+    chosenMetrics[id] = target.value;
+    showCurves(view);
+  });
 }

@@ -1,70 +1,139 @@
-// Past runs side by side.
+// Past runs side by side. Scores share an axis only if they are of the same metric on the same rows.
 
 import { resultOf } from "./api.js";
 import { draw } from "./charts.js";
-import { $, PALETTE, accuracyOf, fill, h, percent, runName, table } from "./dom.js";
-import { cellsOf, resultColumns } from "./summary.js";
+import { $, PALETTE, column, fill, flatten, h, runName, say, some, sum, table } from "./dom.js";
+import { prose, tableSection } from "./results.js";
+import { measureOf } from "./scores.js";
+import { dataName } from "./summary.js";
 
-const labelOf = (run) => `${runName(run)} (${run.id.slice(-6)})`;
+let canvases = [];
 
-function flatten(value, path = "") {
-  if (value === null || typeof value !== "object" || Array.isArray(value))
-    return [[path, JSON.stringify(value)]];
-  return Object.entries(value).flatMap(([key, inner]) => flatten(inner, path ? `${path}.${key}` : key));
+const labelOf = ({ run }) =>
+  `${runName(run)} (${run.id.slice(-6)}${run.state === "finished" ? "" : `, ${run.state}`})`;
+const scoredNodes = ({ compared_nodes: compared, nodes }) => (compared?.length ? compared : Object.keys(nodes));
+
+/** What decides the rows that a result's means are over, and what is measured on them. */
+function basisOf(result) {
+  const { data, config, nodes } = result;
+  const scored = scoredNodes(result).toSorted();
+  const { label, horizon, error_value } = config.data;
+  return {
+    // Edges that keep their rows private send no digest, so all that could change the rows stands in for it.
+    data: [data.dataset, data.digest ?? [config.data, config.seed]],
+    nodes: scored,
+    "test rows": scored.map((id) => [nodes[id].train_rows + nodes[id].validation_rows, nodes[id].test_rows]),
+    target: [result.headline, label, horizon, error_value],
+  };
 }
 
-function differences(runs) {
-  const settings = runs.map((run) => new Map(flatten(run.config)));
-  const keys = [...new Set(settings.flatMap((one) => [...one.keys()]))];
-  const differing = keys.filter((key) => new Set(settings.map((one) => one.get(key))).size > 1);
-  const columns = runs.map((run, i) => ({
-    title: labelOf(run),
-    isText: true,
-    cell: (key) => settings[i].get(key),
+function warningFor(scored) {
+  const bases = scored.map(({ result }) => basisOf(result));
+  const unlike = Object.keys(bases[0] ?? {}).filter(
+    (part) => new Set(bases.map((basis) => JSON.stringify(basis[part]))).size > 1,
+  );
+  if (unlike.length) {
+    return `These runs differ in their ${new Intl.ListFormat("en").format(unlike)}. A difference between their scores may come from that and not from a setting, so unlike runs are charted apart.`;
+  }
+  const isUnchecked = scored.length > 1 && scored.some(({ result }) => !result.data.digest);
+  return isUnchecked && "The edges sent no digest of their rows. The counts agree, but the rows may have changed.";
+}
+
+function sideBySide(entries, heading, rows) {
+  const columns = entries.map((entry, i) =>
+    column(prose(labelOf(entry)), ([, cells]) => cells[i] && prose(cells[i]), true),
+  );
+  return table([column(heading, ([name]) => name, true), ...columns], rows);
+}
+
+function dataTable(entries) {
+  const everyone = entries.flatMap(({ result }) => (result ? [new Set(scoredNodes(result))] : []));
+  const unshared = (result) => scoredNodes(result).filter((id) => !everyone.every((ids) => ids.has(id)));
+  const facts = {
+    data: (result) => dataName(result.data),
+    "digest of the rows": ({ data }) => data.digest?.slice(0, 10) ?? "not shared",
+    "nodes scored": (result) => scoredNodes(result).length.toLocaleString("en"),
+    "not in every run": (result) => some(unshared(result)),
+    "test rows": (result) => sum(scoredNodes(result), (id) => result.nodes[id].test_rows).toLocaleString("en"),
+    metric: ({ headline }) => headline.title,
+    refused: ({ refused }) => some(Object.keys(refused)),
+  };
+  const state = ({ run, result }) => [
+    h("span", { className: `pill ${run.state}` }, run.state),
+    run.error && ` ${run.error}`,
+    !result && " It has no results.",
+  ];
+  const rows = Object.entries(facts)
+    .map(([name, fact]) => [name, entries.map(({ result }) => (result && fact(result)) || null)])
+    .filter(([, cells]) => cells.some(Boolean));
+  return sideBySide(entries, "", [["state", entries.map((entry) => h("span", {}, state(entry)))], ...rows]);
+}
+
+function differences(entries) {
+  const settings = entries.map(({ run }) => new Map(flatten(run.config)));
+  const keys = [...new Set(settings.flatMap((one) => [...one.keys()]))].filter((key) => key !== "unused");
+  const rows = keys
+    .map((key) => [key, settings.map((one) => one.get(key))])
+    .filter(([, values]) => new Set(values).size > 1);
+  return rows.length ? sideBySide(entries, "setting", rows) : h("p", { className: "muted" }, "None.");
+}
+
+/** Tables of one title become one, with the run beside each method. */
+function mergedTables(scored) {
+  const lines = scored.flatMap((entry) =>
+    entry.result.tables
+      .filter(({ headers }) => headers[0] === "method")
+      .flatMap(({ title, headers, rows }) =>
+        rows.map((row) => ({ title, entry, cells: new Map(headers.map((header, i) => [header, row[i]])) })),
+      ),
+  );
+  return [...Map.groupBy(lines, (line) => line.title)].map(([title, own]) => {
+    const [, ...figures] = new Set(own.flatMap(({ cells }) => [...cells.keys()]));
+    const rows = [...Map.groupBy(own, ({ cells }) => cells.get("method"))].flatMap(([name, alike]) =>
+      alike.map(({ entry, cells }) => [name, labelOf(entry), ...figures.map((header) => cells.get(header))]),
+    );
+    return { title, headers: ["method", "run", ...figures], rows, text_columns: 2 };
+  });
+}
+
+function chart(group) {
+  const measure = measureOf(...group.map(({ result }) => result));
+  const canvas = h("canvas", { role: "img", ariaLabel: `${measure.title} by run and method` });
+  const heading = h("h2", {}, dataName(group[0].result.data), h("span", { className: "aside" }, measure.rows));
+  $("compare-charts").append(h("section", { className: "card" }, heading, h("div", { className: "chart" }, canvas)));
+  const datasets = group.map((entry) => ({
+    label: labelOf(entry),
+    data: Object.entries(entry.result.methods).map(([x, method]) => ({ x, y: measure.valueOf(method) })),
+    backgroundColor: entry.colour,
+    borderColor: entry.colour,
+    borderWidth: 2,
+    pointStyle: entry.run.state === "finished" ? "circle" : "crossRot",
+    pointRadius: 6,
+    showLine: false,
   }));
-  return differing.length
-    ? table([{ title: "setting", isText: true, cell: (key) => key }, ...columns], differing)
-    : h("p", { className: "muted" }, "None.");
+  const label = (item) => `${item.dataset.label}: ${measure.format(item.raw.y)}`;
+  const options = {
+    scales: {
+      x: { offset: true },
+      y: { grace: "10%", title: { display: true, text: measure.title }, ticks: { callback: measure.format } },
+    },
+    plugins: { legend: { position: "bottom" }, tooltip: { callbacks: { label } } },
+  };
+  const labels = [...new Set(group.flatMap(({ result }) => Object.keys(result.methods)))];
+  draw(canvas, "line", { labels, datasets }, options);
+  return canvas;
 }
 
 export async function compare(runs) {
   const results = await Promise.all(runs.map(resultOf));
-  const rows = runs.flatMap((run, i) =>
-    Object.entries(results[i]?.methods ?? {}).map(([name, method]) => ({
-      run,
-      name,
-      method,
-      cells: cellsOf(results[i], name),
-    })),
-  );
-  const names = [...new Set(rows.map((row) => row.name))];
-  const columns = [
-    { title: "method", isText: true, cell: (row) => row.name },
-    { title: "run", isText: true, cell: (row) => labelOf(row.run) },
-    ...resultColumns(rows),
-  ];
-  fill(
-    $("compare-results"),
-    table(
-      columns,
-      rows.toSorted((a, b) => names.indexOf(a.name) - names.indexOf(b.name)),
-    ),
-  );
-  fill($("compare-settings"), differences(runs));
-  const datasets = runs.map((run, i) => ({
-    label: labelOf(run),
-    data: rows.filter((row) => row.run === run).map((row) => ({ x: row.name, y: accuracyOf(row.method) })),
-    backgroundColor: PALETTE[i % PALETTE.length],
-    pointRadius: 6,
-    showLine: false,
-  }));
-  const options = {
-    scales: {
-      x: { offset: true },
-      y: { grace: "10%", title: { display: true, text: "accuracy" }, ticks: { callback: percent } },
-    },
-    plugins: { tooltip: { callbacks: { label: (item) => `${item.dataset.label}: ${percent(item.raw.y)}` } } },
-  };
+  const entries = runs.map((run, i) => ({ run, result: results[i], colour: PALETTE[i % PALETTE.length] }));
+  const scored = entries.filter(({ result }) => result);
+  say($("compare-warning"), warningFor(scored));
+  fill($("compare-data"), dataTable(entries));
+  fill($("compare-settings"), differences(entries));
+  fill($("compare-results"), mergedTables(scored).map(tableSection));
+  for (const canvas of canvases) Chart.getChart(canvas).destroy();
+  $("compare-charts").replaceChildren();
   $("compare-dialog").showModal();
-  draw("compare-chart", "line", { labels: names, datasets }, options, "None of these runs has results yet.");
+  canvases = [...Map.groupBy(scored, ({ result }) => JSON.stringify(basisOf(result))).values()].map(chart);
 }

@@ -33,19 +33,46 @@ export function say(element, text) {
   element.textContent = text || "";
 }
 
-/** Leaves equal content alone, so that a live update does not swallow a click or take the focus. */
+/** Changes the children in place, so that a live update does not swallow a click or take the focus. */
 export function fill(element, ...children) {
   const wanted = children.flat().filter(Boolean);
-  const isSame =
-    wanted.length === element.children.length &&
-    wanted.every((one, i) => one.isEqualNode(element.children[i]));
-  if (!isSame) element.replaceChildren(...wanted);
+  patch(element, wanted);
+}
+
+function patch(parent, wanted) {
+  while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
+  for (const [i, node] of wanted.entries()) {
+    const old = parent.childNodes[i];
+    if (!old) parent.append(node);
+    else if (old.nodeName !== node.nodeName) old.replaceWith(node);
+    else if (node.nodeType === Node.TEXT_NODE) {
+      if (old.data !== node.data) old.data = node.data;
+    } else {
+      for (const name of old.getAttributeNames()) if (!node.hasAttribute(name)) old.removeAttribute(name);
+      for (const { name, value } of node.attributes) {
+        if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+      }
+      Object.assign(old, { onclick: node.onclick, onchange: node.onchange });
+      if (old.type === "checkbox") old.checked = node.checked;
+      patch(old, [...node.childNodes]);
+    }
+  }
+}
+
+/** Gives a select these options, as [value, text] or as one string for both. */
+export function offer(select, choices, value) {
+  const pairs = choices.map((choice) => (Array.isArray(choice) ? choice : [choice, choice]));
+  fill(
+    select,
+    pairs.map(([value, text]) => h("option", { value }, text)),
+  );
+  Object.assign(select, { hidden: !pairs.length, value });
 }
 
 /** A column is {title, cell(row), isText}; `header` may replace the plain heading. */
 export function table(columns, rows, header = (column) => h("th", {}, column.title)) {
   const aligned = (cell, column) => {
-    if (column.isText) Object.assign(cell, { className: "text", title: cell.textContent });
+    if (column.isText) cell.className = "text";
     return cell;
   };
   const line = (row) =>
@@ -100,11 +127,27 @@ export function quantity(value, unit) {
   return `${Number((rounded / scale).toPrecision(3))} ${prefix}${unit}`;
 }
 
-export const runName = (run) => run.name || (run.config.data.partition === "vehicles" ? "Vehicles" : (run.config.data.source ?? "Frames"));
+/** Names of nodes and methods are users' text, so one may be `constructor`. */
+export const own = (values, key) => (values && Object.hasOwn(values, key) ? values[key] : undefined);
+export const some = (names, most = 5) =>
+  names.slice(0, most).join(", ") + (names.length > most ? ` and ${names.length - most} more` : "");
+export const sentence = (text) => text && `${text[0].toUpperCase()}${text.slice(1)}.`;
+export const column = (title, cell, isText = false) => ({ title, cell, isText });
+
+export const runName = ({ name, config: { data } }) =>
+  name || (data.partition === "vehicles" ? "Vehicles" : (data.source ?? "Frames"));
+export const fullName = (run) => `“${runName(run)}” (${run.id})`;
+
+/** The settings by dotted key, as text. */
+export function flatten(value, path = "") {
+  if (value === null || typeof value !== "object" || Array.isArray(value))
+    return [[path, JSON.stringify(value)]];
+  return Object.entries(value).flatMap(([key, inner]) => flatten(inner, path ? `${path}.${key}` : key));
+}
+
 export const isOpen = (run) => run.state === "waiting" || run.state === "running";
-export const accuracyOf = (method) => method.test_accuracy ?? method.edge_accuracy;
-export const when = (run) =>
-  new Date(run.created_at).toLocaleString([], {
+export const when = (time) =>
+  new Date(time).toLocaleString([], {
     month: "short",
     day: "numeric",
     hour: "2-digit",

@@ -1,6 +1,6 @@
 // One round from above: the road, the base station, the UAV, and each node's route.
 
-import { $, COLOURS, decibels, fill, h, quantity, say } from "./dom.js";
+import { $, COLOURS, decibels, fill, h, own, quantity, say } from "./dom.js";
 
 const MARGIN_PX = 34;
 const GLIDE_MS = matchMedia("(prefers-reduced-motion: reduce)").matches ? 0 : 350;
@@ -11,23 +11,20 @@ const pen = canvas.getContext("2d");
 let scene = null;
 let placed = [];
 let frame = 0;
+let chosenId = null;
+let pointedId = null;
 
 export function showMap(run, round) {
+  if (scene?.runId !== run.id) chosenId = pointedId = null;
   const { radio } = run.config;
   const positions = Object.entries(round?.channel.position_m ?? {});
-  const own = (values, id) => (Object.hasOwn(values, id) ? values[id] : undefined);
   const before = new Map(scene?.runId === run.id ? scene.nodes.map((node) => [node.id, node.at]) : []);
   const nodes = positions.map(([id, at]) => ({
     id,
     at,
     from: before.get(id) ?? at,
     route:
-      own(round.dropped, id) != null || own(round.plan.x, id) == null
-        ? "out"
-        : round.plan.x[id]
-          ? "relayed"
-          : "direct",
-    reason: own(round.dropped, id),
+      own(round.dropped, id) != null ? "out" : (["direct", "relayed"][own(round.plan.x, id)] ?? "idle"),
   }));
   const uav = round?.plan.uav_m ?? radio.uav_position_m;
   const arms = radio.arm_bearings_deg.map((degrees) => {
@@ -52,7 +49,7 @@ export function showMap(run, round) {
     $("map-note"),
     isBlind ? "These nodes share no position. Their channels and routes are in the table below." : "",
   );
-  paint();
+  showTip();
 }
 
 const distance = (a, b) => Math.hypot(a[0] - b[0], a[1] - b[1]);
@@ -99,6 +96,9 @@ function paint() {
   paintNodes([station, uav]);
   paintStation(station);
   paintUav(uav);
+  const marked = placed.find(({ id }) => id === (pointedId ?? chosenId));
+  pen.lineWidth = 2;
+  if (marked) disc(marked.px, 11, "#fff", false);
   if (glide < 1) frame = requestAnimationFrame(paint);
 }
 
@@ -173,11 +173,12 @@ function paintLinks(station, uav) {
 function paintNodes(landmarks) {
   const radius = Math.max(1.6, Math.min(5, 30 / Math.sqrt(placed.length)));
   for (const [route, colour] of [
+    ["idle", COLOURS.muted],
     ["direct", COLOURS.teal],
     ["out", COLOURS.rose],
     ["relayed", COLOURS.amber],
   ]) {
-    const size = route === "direct" ? radius : Math.max(radius, 3.5);
+    const size = route === "out" || route === "relayed" ? Math.max(radius, 3.5) : radius;
     for (const { px } of placed.filter((node) => node.route === route)) {
       disc(px, size * 2.1, `${colour}26`);
       disc(px, size, colour);
@@ -242,21 +243,57 @@ function paintUav([x, y]) {
   label("UAV", [x, y - 20], "#fef3c7");
 }
 
-function describe({ id, route, reason }) {
-  const { plan, channel } = scene.round;
-  const gains = `to station ${decibels(channel.gain_bs[id]) ?? "none"}, to UAV ${decibels(channel.gain_uav[id]) ?? "none"}`;
-  const work =
-    route === "out"
-      ? `left out: ${reason}`
-      : `${route}, ${quantity(plan.f[id], "Hz")}, ${quantity(plan.p[id], "W")}`;
-  return [h("b", {}, id), h("p", {}, work), h("p", { className: "muted" }, gains)];
+function describe(id) {
+  const { plan, channel, dropped, method, round } = scene.round;
+  const [station, uav] = [channel.gain_bs, channel.gain_uav].map((gains) => own(gains, id));
+  const route = own(plan.x, id) ? "relayed" : "direct";
+  const work = Object.hasOwn(dropped, id)
+    ? `left out: ${dropped[id]}`
+    : Object.hasOwn(plan.x, id)
+      ? `${route}, ${quantity(plan.f[id], "Hz")}, ${quantity(plan.p[id], "W")}`
+      : "not scheduled";
+  const gains = `to station ${decibels(station) ?? "none"}, to UAV ${decibels(uav) ?? "none"}`;
+  return [
+    h("p", {}, h("b", {}, id), ` · ${method}, round ${round}`),
+    h("p", {}, work),
+    station != null && h("p", { className: "muted" }, gains),
+  ];
 }
 
-canvas.addEventListener("pointermove", ({ offsetX, offsetY }) => {
+function showTip() {
+  const id = pointedId ?? chosenId;
+  $("map-tip").hidden = id === null || !scene?.round;
+  if (!$("map-tip").hidden) fill($("map-tip"), describe(id));
+  paint();
+}
+
+/** The tip stays on this node from round to round. */
+export function chooseNode(id) {
+  [chosenId, pointedId] = [id, null];
+  showTip();
+}
+
+function nodeAt({ offsetX, offsetY }, reachPx) {
   const away = (node) => distance(node.px, [offsetX, offsetY]);
-  const nearest = placed.reduce((best, node) => (away(node) < (best ? away(best) : 18) ? node : best), null);
-  $("map-tip").hidden = !nearest;
-  if (nearest) fill($("map-tip"), describe(nearest));
+  const nearer = (best, node) => (away(node) < (best ? away(best) : reachPx) ? node : best);
+  return placed.reduce(nearer, null)?.id ?? null;
+}
+
+function pointAt(id) {
+  if (id === pointedId) return;
+  pointedId = id;
+  showTip();
+}
+
+canvas.addEventListener("pointermove", (event) => pointAt(nodeAt(event, 18)));
+canvas.addEventListener("pointerleave", () => pointAt(null));
+canvas.addEventListener("click", (event) => chooseNode(nodeAt(event, 28)));
+canvas.addEventListener("keydown", (event) => {
+  const step = { ArrowRight: 1, ArrowDown: 1, ArrowLeft: -1, ArrowUp: -1 }[event.key];
+  if (event.key === "Escape") chooseNode(null);
+  if (!step || !placed.length) return;
+  event.preventDefault();
+  const index = placed.findIndex(({ id }) => id === chosenId);
+  chooseNode(placed.at(index < 0 ? Math.min(step, 0) : (index + step) % placed.length).id);
 });
-canvas.addEventListener("pointerleave", () => ($("map-tip").hidden = true));
 new ResizeObserver(paint).observe(canvas);

@@ -1,10 +1,12 @@
-// The table of nodes, and who was left out. Only one page of rows is ever in the document.
+// The table of nodes, in the round that the map shows. Only one page of rows is ever in the document.
 
-import { $, COLOURS, HARM, bar, count, decibels, fill, h, percent, points, quantity, table } from "./dom.js";
+import { $, COLOURS, HARM, bar, count, decibels, fill, h, own, points, quantity, table } from "./dom.js";
+import { chooseNode } from "./map.js";
+import { roundName } from "./replay.js";
+import { prose } from "./results.js";
+import { formatOf, headlineFormat, metricTitle } from "./scores.js";
 
 const PAGE_ROWS = 15;
-const MOST_REASONS = 8;
-const MOST_NAMES = 5;
 const SIGNAL_RANGE_DB = [-140, -70];
 const byName = new Intl.Collator(undefined, { numeric: true }).compare;
 let view = null;
@@ -24,68 +26,66 @@ function gainCell(gain) {
     : h("span", { className: gain > 1e-9 ? "good" : gain < -HARM ? "bad" : "" }, points(gain));
 }
 
-function epsilonCell({ epsilon: epsilons, epsilon_covers: covers }) {
-  const title = Object.entries(epsilons)
-    .map(([name, value]) => `${name}: ${value.toFixed(2)} (${covers[name]})`)
-    .join("\n");
-  return title
-    ? h(
-        "span",
-        { title },
-        Object.values(epsilons)
-          .map((value) => value.toFixed(1))
-          .join(" + "),
-        ` (${[...new Set(Object.values(covers))].join("; ")})`,
-      )
-    : null;
+function nameCell(id) {
+  const onclick = () => {
+    chooseNode(id);
+    $("map").scrollIntoView({ block: "nearest" });
+  };
+  return h("button", { className: "plain", onclick }, prose(id));
 }
 
-function columns({ method, nodes }) {
+/** The latest round also has those who have gone silent since. */
+function leftOut({ id, left_out: latest }) {
+  if (view.isLatest) return latest;
+  return own(view.round.dropped, id) ?? own(view.result?.skipped, id);
+}
+
+function columns({ result, round, rival, nodes }) {
   const column = (title, key, format = (value) => value, isText = false) => ({
     title,
     key,
     isText,
     cell: (node) => (key(node) == null ? null : format(key(node), node)),
   });
-  const spent = (node) =>
-    Object.keys(node.epsilon).length ? Object.values(node.epsilon).reduce((a, b) => a + b) : null;
+  const inRound = (values) => (node) => own(values, node.id);
+  const scoreOf = (method, node) => own(own(result?.methods, method)?.nodes, node.id);
+  const scores = Object.keys(result?.methods ?? {}).map((name) =>
+    column(
+      name,
+      (node) => own(node.score, name),
+      (value, node) => "~".repeat(scoreOf(name, node)?.noisy) + headlineFormat(result.headline)(value),
+    ),
+  );
+  const otherMetrics = Object.keys(own(result?.methods, round?.method)?.metrics ?? {})
+    .filter((name) => name !== result.headline.name)
+    .map((name) =>
+      column(
+        `${round.method}: ${metricTitle(name)}`,
+        (node) => own(scoreOf(round.method, node)?.metrics, name),
+        formatOf(name),
+      ),
+    );
+  const epsilons = view.run.config.methods.map((name) =>
+    column(
+      `${name}: ε`,
+      (node) => own(node.epsilon, name),
+      (epsilon, node) => `${epsilon.toFixed(2)} (${node.epsilon_covers[name]})`,
+    ),
+  );
   return [
-    column("node", (node) => node.id, undefined, true),
-    column("agent", (node) => node.agent, undefined, true),
-    column(
-      "to station",
-      (node) => node.gain_bs,
-      (gain) => signal(gain, COLOURS.teal),
-    ),
-    column(
-      "to UAV",
-      (node) => node.gain_uav,
-      (gain) => signal(gain, COLOURS.amber),
-    ),
-    column(
-      "route",
-      (node) => node.relayed,
-      (is) => (is ? h("span", { className: "via-uav" }, "UAV") : "direct"),
-    ),
-    column(
-      "f",
-      (node) => node.f_hz,
-      (value) => quantity(value, "Hz"),
-    ),
-    column(
-      "p",
-      (node) => node.p_w,
-      (value) => quantity(value, "W"),
-    ),
-    column("ε by method", spent, (_, node) => epsilonCell(node)),
-    column(`${method}`, (node) => node.accuracy[method], (accuracy, node) => (node.noisy ? "~" : "") + percent(accuracy)),
-    column("over local", (node) => node.gain_over_local[method], gainCell),
-    column(
-      "left out",
-      (node) => node.left_out,
-      (reason) => h("span", { className: "bad" }, reason),
-      true,
-    ),
+    column("node", (node) => node.id, nameCell, true),
+    column("agent now", (node) => node.agent, undefined, true),
+    column("to station", inRound(round?.channel.gain_bs), (gain) => signal(gain, COLOURS.teal)),
+    column("to UAV", inRound(round?.channel.gain_uav), (gain) => signal(gain, COLOURS.amber)),
+    column("route", inRound(round?.plan.x), (x) => (x ? h("span", { className: "via-uav" }, "UAV") : "direct")),
+    column("f", inRound(round?.plan.f), (value) => quantity(value, "Hz")),
+    column("p", inRound(round?.plan.p), (value) => quantity(value, "W")),
+    column("band", inRound(round?.plan.band_hz), (value) => quantity(value, "Hz")),
+    column("left out", leftOut, (reason) => h("span", { className: "prose bad" }, reason), true),
+    ...scores,
+    column(`${rival} over local`, (node) => own(node.gain_over_local, rival), gainCell),
+    ...otherMetrics,
+    ...epsilons,
   ].filter(({ key }) => nodes.some((node) => key(node) != null));
 }
 
@@ -103,7 +103,7 @@ function showTable() {
   const shown = columns(view);
   const wanted = $("node-filter").value.trim().toLowerCase();
   const matches = (node) =>
-    [node.id, node.agent, node.left_out].some((text) => text?.toLowerCase().includes(wanted));
+    [node.id, node.agent, leftOut(node)].some((text) => text?.toLowerCase().includes(wanted));
   const { key, isText } = shown.find(({ title }) => title === order.title) ?? shown[0] ?? {};
   const compare = (a, b) =>
     a == null || b == null ? (a == null) - (b == null) : order.sign * (isText ? byName(a, b) : a - b);
@@ -120,43 +120,15 @@ function showTable() {
   $("node-next").disabled = page === lastPage;
 }
 
-function showAbsences(nodes) {
-  const groups = [
-    ...Map.groupBy(
-      nodes.filter((node) => node.left_out),
-      (node) => node.left_out,
-    ),
-  ];
-  groups.sort(([, a], [, b]) => b.length - a.length);
-  const line = ([reason, absent]) => {
-    const more = absent.length > MOST_NAMES ? ` and ${absent.length - MOST_NAMES} more` : "";
-    return h(
-      "li",
-      {},
-      h(
-        "b",
-        {},
-        absent
-          .slice(0, MOST_NAMES)
-          .map((node) => node.id)
-          .join(", "),
-        more,
-      ),
-      `: ${reason}`,
-    );
-  };
-  const rest =
-    groups.length > MOST_REASONS &&
-    h("li", {}, `${count(groups.length - MOST_REASONS, "more reason")}, in the table.`);
-  $("absent-card").hidden = !groups.length;
-  fill($("absent"), groups.slice(0, MOST_REASONS).map(line), rest);
-}
-
 export function showNodes(latest) {
   if (latest.run.id !== view?.run.id) page = 0;
   view = latest;
   $("nodes-card").hidden = !view.nodes.length;
-  showAbsences(view.nodes);
+  const captions = [
+    view.round && `Channels and plans of ${roundName(view.round)}.`,
+    view.result && `Under each method: its final ${view.result.headline.title}, on the node's test rows.`,
+  ];
+  $("nodes-round").textContent = captions.filter(Boolean).join(" ");
   showTable();
 }
 

@@ -1,6 +1,7 @@
-// Which round the map shows: the latest, or one that the user has scrubbed or replayed to.
+// Which round the page shows: the latest, or one that the user has chosen. The map, the tiles and the table
+// of nodes are all drawn from the one record that is fetched here, so they cannot disagree.
 
-import { call, runPath } from "./api.js";
+import { attempt, call, runPath } from "./api.js";
 import { $, count } from "./dom.js";
 import { showMap } from "./map.js";
 
@@ -8,45 +9,79 @@ const STEP_MS = 350;
 const MOST_REPLAY_STEPS = 60;
 const slider = $("scrubber");
 let view = null;
-let shownKey = null;
+let shown = null;
+let onShown = null;
+let isFetching = false;
 let isPinned = false;
 let timer = 0;
 
-export function showReplay(latest) {
+export const roundName = (round) => `${round.method}, round ${round.round}`;
+
+/** `listener` is given the round's record, or null, whenever the run or the round has changed. */
+export function showReplay(latest, listener) {
   if (latest.run.id !== view?.run.id) {
-    isPinned = false;
+    [isPinned, shown] = [false, null];
     stop();
-    showMap(latest.run, null);
   }
-  view = latest;
+  [view, onShown] = [latest, listener];
   slider.max = Math.max(0, view.summaries.length - 1);
-  slider.disabled = $("replay").disabled = view.summaries.length < 2;
-  if (!isPinned) slider.value = slider.max;
-  show();
+  for (const id of ["scrubber", "replay", "round-before", "round-after"]) {
+    $(id).disabled = view.summaries.length < 2;
+  }
+  if (!isPinned && view.latestRound) {
+    shown = { index: view.summaries.length - 1, round: view.latestRound };
+    slider.value = slider.max;
+  }
+  present();
 }
 
-async function show() {
-  const { run, summaries } = view;
-  const index = slider.valueAsNumber;
-  const key = `${run.id}/${index}/${Boolean(summaries[index])}`;
-  if (key === shownKey) return;
-  shownKey = key;
-  const summary = summaries[index];
-  const page = summary && (await call(`${runPath(run.id)}/rounds?offset=${index}&limit=1`).catch(() => null));
-  if (key !== shownKey) return;
-  if (summary && !page) return void (shownKey = null); // The next update tries again.
+function present() {
+  const summary = shown && view.summaries[shown.index];
   $("map-round").textContent = summary
-    ? `${summary.method}, round ${summary.round} · ${summary.relayed} of ${summary.served} relayed · η ${summary.eta.toFixed(2)} · ${count(summary.steps, "step")}`
+    ? `${roundName(summary)} · ${summary.relayed} of ${summary.served} relayed · η ${summary.eta.toFixed(2)} · ${count(summary.steps, "step")}`
     : "no round yet";
-  showMap(run, page?.items[0]);
+  slider.ariaValueText = summary && roundName(summary);
+  showMap(view.run, shown?.round);
+  onShown(shown?.round ?? null, !isPinned);
+}
+
+export const roundAt = async (run, index) =>
+  (await call(`${runPath(run.id)}/rounds?offset=${index}&limit=1`)).items[0];
+
+/** One request at a time, until the page has caught up with the slider. If one fails, the slider goes back. */
+async function catchUp() {
+  isFetching = true;
+  try {
+    while (shown && shown.index !== slider.valueAsNumber) {
+      const [{ run }, index] = [view, slider.valueAsNumber];
+      const round = await roundAt(run, index);
+      if (run.id !== view.run.id) continue;
+      shown = { index, round };
+      present();
+    }
+  } catch (error) {
+    stop();
+    slider.value = shown?.index ?? slider.max;
+    isPinned = slider.value !== slider.max;
+    throw error;
+  } finally {
+    isFetching = false;
+  }
 }
 
 function moveTo(index) {
   slider.value = index;
   isPinned = slider.value !== slider.max;
   if (!isPinned) stop();
-  show();
+  if (!isFetching) attempt("show that round", catchUp);
 }
+
+function choose(index) {
+  stop();
+  moveTo(index);
+}
+
+export const chooseMethod = (name) => choose(view.summaries.findLastIndex(({ method }) => method === name));
 
 function stop() {
   clearInterval(timer);
@@ -54,10 +89,9 @@ function stop() {
   $("replay").textContent = "Replay";
 }
 
-slider.addEventListener("input", () => {
-  stop();
-  moveTo(slider.valueAsNumber);
-});
+slider.addEventListener("input", () => choose(slider.valueAsNumber));
+$("round-before").addEventListener("click", () => choose(slider.valueAsNumber - 1));
+$("round-after").addEventListener("click", () => choose(slider.valueAsNumber + 1));
 $("replay").addEventListener("click", () => {
   if (timer) return stop();
   if (!isPinned) moveTo(0);

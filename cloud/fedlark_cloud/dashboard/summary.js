@@ -1,39 +1,50 @@
-// The head of a run: its state and actions, each method's progress, the key figures and the results.
+// The head of a run: its state and actions, each method's progress, and the key figures.
 
-import { call, runPath } from "./api.js";
+import { attempt, call, runPath } from "./api.js";
 import { gainsOf } from "./charts.js";
 import {
   $,
   COLOURS,
   NONE,
-  accuracyOf,
   bar,
   count,
   fill,
+  fullName,
   h,
   isOpen,
   methodColour,
-  percent,
-  points,
+  own,
   quantity,
   runName,
   say,
   seconds,
+  sentence,
   sum,
-  table,
 } from "./dom.js";
+import { chooseMethod, roundName } from "./replay.js";
+import { formatOf, gainText, measureOf, metricTitle, rowsOf } from "./scores.js";
 
-export function showProgress({ run, result }, attempt) {
+export function dataName({ dataset, simulated }) {
+  const name = dataset === "own" ? "the edges' own data" : dataset;
+  return dataset === "simulated" ? "simulated data" : simulated ? `${name} (simulated)` : name;
+}
+
+export function showProgress(view) {
+  const { run, result } = view;
+  const { devices, scheduler, participation, aggregation } = run.config;
   $("title").textContent = runName(run);
   Object.assign($("state"), { textContent: run.state, className: `pill ${run.state}` });
-  const data = result?.data;
-  const source =
-    data &&
-    (data.simulated ? "simulated data" : data.dataset === "own" ? "the edges' own data" : data.dataset);
-  const facts = result
-    ? [source, count(Object.keys(result.nodes).length, "node"), `sharing level ${result.share}`]
-    : [];
-  $("subtitle").textContent = [run.id, ...facts].join(" · ");
+  const facts = [
+    run.id,
+    result && dataName(result.data),
+    result && count(Object.keys(result.nodes).length, "node"),
+    result && `sharing level ${result.share}`,
+    aggregation.secure && "secure aggregation",
+    `${devices.profile} devices`,
+    (scheduler !== "random" || participation < 1) &&
+      `${scheduler} scheduler, ${Math.round(100 * participation)}% a round`,
+  ];
+  $("subtitle").textContent = facts.filter(Boolean).join(" · ");
   const notices = {
     waiting: sentence(run.activity || "waiting in the queue: runs execute one at a time"),
     running: run.method ? "" : sentence(run.activity),
@@ -42,49 +53,55 @@ export function showProgress({ run, result }, attempt) {
   };
   say($("notice"), notices[run.state]);
   $("notice").className = `notice ${run.state}`;
-  fill($("actions"), actions(run, result, attempt));
+  fill($("actions"), actions(run, result));
   fill(
     $("pipeline"),
-    run.config.methods.map((name) => step(run, result, name)),
+    run.config.methods.map((name) => step(view, name)),
   );
 }
 
-const sentence = (text) => text && `${text[0].toUpperCase()}${text.slice(1)}.`;
 const link = (text, href, download) => h("a", { className: "button", href, download }, text);
 
-function actions(run, result, attempt) {
+function actions(run, result) {
   const path = runPath(run.id);
-  const button = (text, question, ...request) =>
-    h("button", { name: run.id, onclick: () => confirm(question) && attempt(() => call(...request)) }, text);
+  const button = (verb, rest, ...request) => {
+    const what = `${verb.toLowerCase()} the run ${fullName(run)}`;
+    const onclick = () =>
+      confirm(`${verb} the run ${fullName(run)}${rest}?`) && attempt(what, () => call(...request));
+    return h("button", { onclick }, verb);
+  };
   return [
     result && link("Report", `${path}/report`, `report-${run.id}.html`),
     result && link("result.json", `${path}/result`, `result-${run.id}.json`),
     isOpen(run)
-      ? button("Cancel", "Cancel this run?", `${path}/cancel`, "POST")
-      : button("Delete", "Delete this run, with its results and models?", path, "DELETE"),
+      ? button("Cancel", "", `${path}/cancel`, "POST")
+      : button("Delete", ", with its results and models", path, "DELETE"),
   ];
 }
 
-function step(run, result, name) {
+function step({ run, result, absences, summaries, round }, name) {
   let [share, text] = [0, isOpen(run) ? "to come" : "not run"];
-  if (result && Object.hasOwn(result.methods, name)) {
-    const method = result.methods[name];
-    [share, text] = [1, `${percent(accuracyOf(method))} · ${count(method.rounds, "round")}`];
-  } else if (result && Object.hasOwn(result.refused, name)) {
-    text = "refused by the edges";
+  const method = own(result?.methods, name);
+  if (method) {
+    [share, text] = [1, `${measureOf(result).text(method)} · ${count(method.rounds, "round")}`];
+  } else if (Object.hasOwn(absences.refused, name)) {
+    text = h("span", { className: "bad" }, "refused");
   } else if (name === run.method) {
     const planned = Math.max(run.planned_rounds ?? 1, run.round);
     share = run.round / planned;
     text = `${run.round}/${planned} · ${run.state === "running" ? run.activity : run.state}`;
   }
-  const colour = methodColour(run, name);
-  return h(
-    "li",
-    { title: text },
+  const choice = {
+    onclick: () => chooseMethod(name),
+    disabled: !summaries.some((one) => one.method === name),
+    ariaPressed: round?.method === name,
+  };
+  const parts = [
     h("b", {}, name),
-    bar(share, colour),
+    bar(share, methodColour(run, name)),
     h("span", { className: "muted" }, text),
-  );
+  ];
+  return h("li", {}, h("button", choice, parts));
 }
 
 const tile = (title, figure, ...detail) =>
@@ -96,49 +113,64 @@ const tile = (title, figure, ...detail) =>
     h("div", { className: "muted" }, detail),
   );
 
+/** The last three are of the method and round that the map shows. */
 export function showTiles(view) {
-  const last = view.summaries.at(-1);
-  const rounds = view.summaries.filter((round) => round.method === last.method);
-  const sent = quantity(
-    sum(rounds, (round) => round.uplink_bytes),
-    "B",
-  );
-  const energy =
-    last &&
-    quantity(
-      sum(rounds, (round) => round.energy_j),
-      "J",
-    );
+  const { round, summaries } = view;
+  const soFar = summaries.filter((one) => one.method === round?.method && one.round <= round.round);
   fill(
     $("tiles"),
-    accuracyTile(view),
-    gainTile(view) ??
-      tile("Relayed by the UAV", last && `${last.relayed} of ${last.served}`, "in the latest round"),
-    tile("Energy, modelled", energy, last && `${last.method} · ${sent} sent`),
-    deadlineTile(view, rounds),
+    scoreTile(view),
+    gainTile(view) ?? relayTile(soFar.at(-1)),
+    energyTile(soFar),
+    deadlineTile(view, soFar),
   );
 }
 
-function accuracyTile({ result, summaries }) {
-  const [best] = Object.entries(result?.methods ?? {}).sort(([, a], [, b]) => accuracyOf(b) - accuracyOf(a));
-  if (best && result.compared_nodes?.length !== 0) {
-    const kind = best[1].test_accuracy == null ? "mean over nodes' test rows" : "on held-out images";
-    return tile("Best accuracy", noisy(best[1], accuracyOf(best[1])), `${best[0]} · ${kind}`);
+function scoreTile({ run, result, summaries }) {
+  if (result) {
+    const measure = measureOf(result);
+    const title = `${measure.higher_is_better ? "Best" : "Lowest"} ${measure.title}`;
+    if (result.compared_nodes?.length === 0) return tile(title, null, "no node has a score from every method");
+    const sign = measure.higher_is_better ? -1 : 1;
+    const [best] = Object.entries(result.methods)
+      .filter(([, method]) => measure.valueOf(method) != null)
+      .sort(([, a], [, b]) => sign * (measure.valueOf(a) - measure.valueOf(b)));
+    return tile(title, best && measure.text(best[1]), best && `${best[0]} · ${measure.rows}`);
   }
-  const latest = summaries.findLast((round) => round.metrics.accuracy != null);
-  return tile(
-    "Accuracy",
-    latest && percent(latest.metrics.accuracy),
-    latest && `${latest.method} · round ${latest.round}`,
-  );
+  for (const name of ["test_rmse", "test_accuracy", "rmse", "accuracy"]) {
+    const latest = summaries.findLast((round) => round.metrics[name] != null);
+    if (!latest) continue;
+    const detail = `${roundName(latest)} · ${rowsOf(run, name)}`;
+    return tile(`Latest ${metricTitle(name)}`, formatOf(name)(latest.metrics[name]), detail);
+  }
+  return tile("Score", null, "none so far");
 }
 
-function gainTile({ nodes, method }) {
-  const gains = gainsOf(nodes, method);
+function gainTile({ result, nodes, rival }) {
+  const gains = gainsOf(nodes, rival);
   if (!gains.length) return null;
   const better = gains.filter(({ gain }) => gain > 1e-9).length;
-  const mean = points(sum(gains, ({ gain }) => gain) / gains.length);
-  return tile("Better off than alone", `${better} of ${gains.length}`, `${method} · mean ${mean} points`);
+  const mean = gainText(result, sum(gains, ({ gain }) => gain) / gains.length);
+  const detail = `${rival} against local, on their test rows · mean ${mean}`;
+  return tile("Nodes better off than alone", `${better} of ${gains.length}`, detail);
+}
+
+const relayTile = (round) =>
+  tile("Relayed by the UAV", round && `${round.relayed} of ${round.served}`, round && roundName(round));
+
+const scope = ({ method, round }) => `${method}, to round ${round}`;
+
+function energyTile(rounds) {
+  const title = "Energy of all nodes, modelled";
+  if (!rounds.length) return tile(title, null);
+  const total = (figure, unit) =>
+    quantity(
+      sum(rounds, (round) => round[figure]),
+      unit,
+    );
+  const received = rounds[0].downlink_bytes == null ? "" : `, ${total("downlink_bytes", "B")} received`;
+  const detail = `${scope(rounds.at(-1))} · ${total("uplink_bytes", "B")} sent${received}`;
+  return tile(title, total("energy_j", "J"), detail);
 }
 
 function deadlineTile({ run, result }, rounds) {
@@ -147,55 +179,11 @@ function deadlineTile({ run, result }, rounds) {
   if (!last) return tile(title, null);
   const usedS = sum(rounds, (round) => round.time_s);
   const deadlineS =
-    result?.methods[last.method]?.deadline_s ?? run.config.deadline_s ?? usedS + last.remaining_s;
+    own(result?.methods, last.method)?.deadline_s ?? run.config.deadline_s ?? usedS + last.remaining_s;
   const isOver = usedS > deadlineS * (1 + 1e-6);
   const figure = isOver
     ? h("span", { className: "bad" }, `${seconds(usedS - deadlineS)} over`)
     : seconds(Math.max(0, deadlineS - usedS));
   const gauge = bar(usedS / deadlineS, isOver || last.late ? COLOURS.rose : COLOURS.teal);
-  return tile(title, figure, gauge, `deadline ${seconds(deadlineS)}`);
-}
-
-const noisy = (method, accuracy) => (method.noisy_scores ? "~" : "") + percent(accuracy);
-
-/** A method's cells in the result's tables of accuracy and cost, by header. */
-export const cellsOf = (result, name) =>
-  new Map(
-    result.tables.slice(0, 2).flatMap(({ headers, rows }) => {
-      const own = rows.find(([first]) => first === name) ?? [];
-      return own.slice(1).map((cell, i) => [headers[i + 1], cell]);
-    }),
-  );
-
-/** For rows of {cells}. */
-export const resultColumns = (rows) =>
-  [...new Set(rows.flatMap(({ cells }) => [...cells.keys()]))].map((title) => ({
-    title,
-    cell: ({ cells }) => cells.get(title),
-  }));
-
-export function showResults({ run, result }) {
-  $("results-card").hidden = !result;
-  if (!result) return;
-  const rows = Object.entries(result.methods).map(([name, method]) => ({ name, method, cells: cellsOf(result, name) }));
-  const swatch = (name) => h("i", { className: "swatch", style: `background:${methodColour(run, name)}` });
-  const model = ({ name, method }) =>
-    method.has_global_model
-      ? h(
-          "a",
-          { className: "good", href: `${runPath(run.id)}/model?method=${name}`, download: "" },
-          "download",
-        )
-      : "on the nodes";
-  const columns = [
-    { title: "method", isText: true, cell: ({ name }) => [swatch(name), name] },
-    ...resultColumns(rows),
-    { title: "model", cell: model },
-  ];
-  fill($("results"), table(columns, rows));
-  const refusals = Object.entries(result.refused).map(([name, reason]) => `${name} was refused: ${reason}`);
-  fill(
-    $("notes"),
-    [...refusals, ...result.notes, result.data.credit].map((note) => note && h("li", {}, note)),
-  );
+  return tile(title, figure, gauge, `${scope(last)} · deadline ${seconds(deadlineS)}`);
 }

@@ -147,8 +147,10 @@ class Node(Body):
     """Its accuracies are DP releases, with noise in them."""
     accuracy: dict[str, float] = {}
     """On its test rows, by finished method."""
+    score: dict[str, float] = {}
+    """The same for the result's `headline` metric, which for regression is an error."""
     gain_over_local: dict[str, float] = {}
-    """Its accuracy less that of its `local` model, by finished method."""
+    """By finished method: its accuracy less that of its `local` model, or the share of error saved."""
     left_out: str | None = None
     """Why it is out of the run's latest round or step. The run's `absences` has the earlier ones."""
 

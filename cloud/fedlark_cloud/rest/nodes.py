@@ -41,13 +41,17 @@ def _add_scores(node: Node, result: Result) -> None:
         if score := method.nodes.get(node.id):
             if score.accuracy is not None:
                 node.accuracy[name] = score.accuracy
+            if (value := score.figures.get(result.headline.name)) is not None:
+                node.score[name] = value
             node.noisy |= score.noisy
             if score.epsilon is None or method.epsilon_covers is None:
                 node.epsilon.pop(name, None)
                 node.epsilon_covers.pop(name, None)
             else:
                 node.epsilon[name], node.epsilon_covers[name] = score.epsilon, method.epsilon_covers
-    if (alone := node.accuracy.get("local")) is not None:
+    if (alone := node.score.get("local")) is not None:
         node.gain_over_local = {
-            name: value - alone for name, value in node.accuracy.items() if name != "local"
+            name: value - alone if result.headline.higher_is_better else result.headline.gain(value, alone) / 100
+            for name, value in node.score.items()
+            if name != "local"
         }
