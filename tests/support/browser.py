@@ -23,3 +23,8 @@ def chromium():
         browser = playwright.chromium.launch(executable_path=path, args=_QUIET)
         yield browser
         browser.close()
+
+
+def charted(canvas):
+    """The label and the number of points of each series in this locator's chart."""
+    return canvas.evaluate("on => Chart.getChart(on).data.datasets.map(one => [one.label, one.data.length])")

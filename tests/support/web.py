@@ -98,11 +98,12 @@ class Cloud:
         self.client.wait(run_id, timeout_s=120)
         return run_id
 
-    def store_run(self, result, rounds=()):
-        """Stores a made-up run as finished."""
+    def store_run(self, result, rounds=(), name="", error=None):
+        """Stores a made-up run as finished, or with an error as failed."""
         runs = self.queue.runs
-        record = runs.create(result.config, run_id=result.run_id)
-        record.state, record.finished_methods = "finished", list(result.methods)
+        record = runs.create(result.config, name, result.run_id)
+        record.state, record.error = "failed" if error else "finished", error
+        record.finished_methods = [*result.methods, *result.refused]
         writes = {(bucket(record.id, "results"), "result"): result.model_dump_json().encode()}
         for one in rounds:
             record.method, record.round, record.rounds[one.method] = one.method, one.round, one.round
@@ -113,9 +114,9 @@ class Cloud:
 
 
 @contextmanager
-def running_cloud(folder, port=0):
+def running_cloud(folder, port=0, run_store=None):
     with closing(SqliteStore(folder / "store.sqlite")) as store:
-        runs, fleet = RunStore(store), OneAgent(folder, store)
+        runs, fleet = RunStore(run_store or store), OneAgent(folder, store)
         monitor = Monitor(runs, fleet, format_result)
         queue = RunQueue(Services(runs, fleet, DirectPlanner(), monitor.observers))
         app = create_app(queue, monitor, Access(TOKEN, store), render_html)
