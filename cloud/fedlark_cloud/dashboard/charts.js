@@ -149,7 +149,7 @@ export function showGains({ run, result, nodes, rival, rivals }) {
   const gains = gainsOf(nodes, rival);
   const harmed = gains.filter(({ gain }) => gain < -HARM).length;
   $("gain-text").textContent = gains.length
-    ? `Against local, in ${gainUnit(result)}, on each node's test rows. Below −5: ${count(harmed, "node")}.`
+    ? `${gainUnit(result)} on test rows, against local · ${count(harmed, "node")} below −5`
     : "";
   const bars = {
     data: gains.map(({ gain }) => gain),

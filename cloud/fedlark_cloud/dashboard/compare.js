@@ -72,9 +72,11 @@ function dataTable(entries) {
 function differences(entries) {
   const settings = entries.map(({ run }) => new Map(flatten(run.config)));
   const keys = [...new Set(settings.flatMap((one) => [...one.keys()]))].filter((key) => key !== "unused");
+  // A run has no section for the methods that it lacks, and that is said under `methods`.
+  const having = (key) => settings.filter((_, i) => key.split(".")[0] in entries[i].run.config);
   const rows = keys
-    .map((key) => [key, settings.map((one) => one.get(key))])
-    .filter(([, values]) => new Set(values).size > 1);
+    .filter((key) => new Set(having(key).map((one) => one.get(key))).size > 1)
+    .map((key) => [key, settings.map((one) => one.get(key))]);
   return rows.length ? sideBySide(entries, "setting", rows) : h("p", { className: "muted" }, "None.");
 }
 

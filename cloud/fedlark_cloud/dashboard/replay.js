@@ -25,9 +25,7 @@ export function showReplay(latest, listener) {
   }
   [view, onShown] = [latest, listener];
   slider.max = Math.max(0, view.summaries.length - 1);
-  for (const id of ["scrubber", "replay", "round-before", "round-after"]) {
-    $(id).disabled = view.summaries.length < 2;
-  }
+  $("scrub").hidden = view.summaries.length < 2;
   if (!isPinned && view.latestRound) {
     shown = { index: view.summaries.length - 1, round: view.latestRound };
     slider.value = slider.max;
@@ -40,7 +38,7 @@ function present() {
   $("map-round").textContent = summary
     ? `${roundName(summary)} · ${summary.relayed} of ${summary.served} relayed · η ${summary.eta.toFixed(2)} · ${count(summary.steps, "step")}`
     : "no round yet";
-  slider.ariaValueText = summary && roundName(summary);
+  $("round-name").textContent = slider.ariaValueText = summary && roundName(summary);
   showMap(view.run, shown?.round);
   onShown(shown?.round ?? null, !isPinned);
 }

@@ -25,13 +25,13 @@ function modelTable({ run, result }) {
     const download = (text) => h("a", { href, download: "", ariaLabel: `${text} of ${name}` }, text);
     if (method.scores_global_model) return [name, "the global model", download("global model")];
     const start = method.has_global_model && [download("shared model"), ", which has other scores"];
-    return [name, "each node's own model", start || "none: the models stay on the nodes"];
+    return [name, "each node's own model", start || null];
   });
   const caption =
     Object.values(result.methods).some((method) => !method.scores_global_model) &&
     "A node's own model never leaves its edge. Get it there, from the edge's state folder: " +
       "fedlark export STATE_FOLDER --node ID --method NAME --out FILE";
-  return { title: "Models", headers: ["method", "its scores are of", "download"], rows, caption, text_columns: 3 };
+  return { title: "Models", headers: ["method", "its scores are of", "download"], rows: rows.map((row) => row.map((cell) => cell && prose(...[cell].flat()))), caption, text_columns: 3 };
 }
 
 export function showResults(view) {

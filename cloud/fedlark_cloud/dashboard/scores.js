@@ -36,6 +36,6 @@ export const gainText = (result, gain) => `${points(gain)} ${gainUnit(result)}`.
 
 /** The rows that a round's metric is of. */
 export function rowsOf(run, name) {
-  if (name.startsWith(TEST)) return "global model, test rows";
+  if (name.startsWith(TEST)) return "test rows";
   return run.config.data.partition === "vehicles" ? "training rows" : "validation rows";
 }

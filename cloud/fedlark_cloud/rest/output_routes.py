@@ -95,16 +95,19 @@ def routes(queue: RunQueue, absences: Absences, render_report: RenderReport) -> 
     def get_model(run_id: RunId, method: MethodFilter = None) -> Response:
         """A method's global model as safetensors; by default the last method's that has one.
 
-        Personal models stay on their nodes.
+        Personal models stay on their nodes. Where those were scored, this is the shared model that they
+        started from, and its file is named so.
         """
         record = find_run(queue, run_id)
-        having = [name for name, found in result_of(record).methods.items() if found.has_global_model]
+        methods = result_of(record).methods
+        having = [name for name, found in methods.items() if found.has_global_model]
         chosen = method or (having[-1] if having else "")
         if chosen not in having or not (blob := runs.model(record.id, chosen)):
             raise HTTPException(
                 404, f"the methods of this run with a global model are: {', '.join(having) or 'none'}"
             )
-        disposition = f'attachment; filename="{record.id}-{chosen}.safetensors"'
+        name = chosen if methods[chosen].scores_global_model else f"{chosen}-shared"
+        disposition = f'attachment; filename="{record.id}-{name}.safetensors"'
         return Response(blob, media_type=_BINARY, headers={"Content-Disposition": disposition})
 
     return router

@@ -16,6 +16,11 @@ from fedlark_core.config.presets import PRESETS
 from fedlark_core.errors import FedlarkError
 
 _MOST_FAULTS = 20
+_HELP = {
+    "data.source": "`simulated`, `colosseum`, `mnist`, `own` for the edges' own data, or a name that they "
+    "were given with `--data NAME=PATH`. Unset, their own data if they have any."
+}
+"""Where a submission takes less than the command line does."""
 
 
 def routes() -> APIRouter:
@@ -62,7 +67,7 @@ def _described(leaf: Leaf) -> Setting:
         choices = list(SCHEDULERS) if leaf.key == "scheduler" else []
     return Setting(
         key=leaf.key,
-        help=leaf.meaning,
+        help=_HELP.get(leaf.key, leaf.meaning),
         default=to_jsonable_python(leaf.value, fallback=str),
         choices=to_jsonable_python(choices),
         is_text=kinds == {str},

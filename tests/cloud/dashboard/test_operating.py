@@ -44,7 +44,7 @@ def test_the_form_finds_explains_and_checks_settings_and_forgets_them(cloud, pag
     epsilon.fill("-1")
     start.click()
     expect(epsilon).to_be_focused()
-    expect(epsilon).to_have_accessible_description(re.compile("greater than or equal to 0.1.*dp-fed"))
+    expect(epsilon).to_have_accessible_description(re.compile("greater than or equal to 0.1 Each DP"))
 
     search.fill("learning_rate=0.1")
     start.click()

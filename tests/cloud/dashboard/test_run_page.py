@@ -2,8 +2,9 @@
 
 from playwright.sync_api import expect
 
+from fedlark_cloud.runs.wording import quantity
 from fedlark_core.learning.trained_model import TrainedModel
-from fedlark_core.results import Headline, RoundPlan, Score
+from fedlark_core.results import Headline, Score
 from support.browser import charted
 from support.results import HOSTILE_NAME, made_up_result, made_up_round, method_result, random_result
 from support.web import SMALL
@@ -42,7 +43,7 @@ def test_a_live_run_from_waiting_to_the_downloaded_report(cloud, page):
     titles = [table["title"] for table in cloud.http.get(f"/v1/runs/{run_id}/tables").json()]
     expect(page.locator("#results h3")).to_have_text([*titles, "Models"])
     expect(page.locator(".tile").first).to_contain_text("mean over 4 nodes, on their test rows")
-    expect(page.locator(".tile").nth(2)).to_contain_text(f"{methods['fedavg'].energy_j:.3g} J")
+    expect(page.locator(".tile").nth(2)).to_contain_text(quantity(methods["fedavg"].energy_j, "J"))
     expect(page.locator(".tile").nth(3)).to_contain_text("fedavg, to round 3")
     assert charted(page.locator("#energy")) == [["local", 1], ["fedavg", 3]]
     assert charted(page.locator("#cost")) == [["compute", 2], ["uplink", 2], ["downlink", 2]]
@@ -69,8 +70,10 @@ def test_map_tiles_and_table_show_the_chosen_round_by_tap_and_by_keyboard(cloud,
     nodes = ["a", "b", "c"]
 
     def at(method, number, f_hz, **changes):
-        plan = made_up_round(nodes).plan.model_dump() | {"f": dict.fromkeys(nodes, f_hz)}
-        return made_up_round(nodes, method, number, plan=RoundPlan(**plan), **changes)
+        record = made_up_round(nodes, method, number, **changes)
+        record.plan.f.update(dict.fromkeys(nodes, f_hz))
+        record.channel.position_m["b"] = 500, 100
+        return record
 
     result = made_up_result({"fedavg": dict.fromkeys(nodes, 0.61), "fedprox": dict.fromkeys(nodes, 0.72)})
     rounds = [at("fedavg", 1, 1e8, dropped={"b": "it was late"}), at("fedavg", 2, 2e8), at("fedprox", 1, 3e8)]
