@@ -80,21 +80,17 @@ function differences(entries) {
   return rows.length ? sideBySide(entries, "setting", rows) : h("p", { className: "muted" }, "None.");
 }
 
-/** Tables of one title become one, with the run beside each method. */
+/** Tables of one title become one, with the run beside each row's name. */
 function mergedTables(scored) {
-  const lines = scored.flatMap((entry) =>
-    entry.result.tables
-      .filter(({ headers }) => headers[0] === "method")
-      .flatMap(({ title, headers, rows }) =>
-        rows.map((row) => ({ title, entry, cells: new Map(headers.map((header, i) => [header, row[i]])) })),
-      ),
-  );
-  return [...Map.groupBy(lines, (line) => line.title)].map(([title, own]) => {
-    const [, ...figures] = new Set(own.flatMap(({ cells }) => [...cells.keys()]));
-    const rows = [...Map.groupBy(own, ({ cells }) => cells.get("method"))].flatMap(([name, alike]) =>
-      alike.map(({ entry, cells }) => [name, labelOf(entry), ...figures.map((header) => cells.get(header))]),
+  const parts = scored.flatMap((entry) => entry.result.tables.map((table) => ({ ...table, entry })));
+  return [...Map.groupBy(parts, ({ title }) => title)].map(([title, own]) => {
+    const [first, ...figures] = new Set(own.flatMap(({ headers }) => headers));
+    const lines = own.flatMap(({ entry, headers, rows }) =>
+      rows.map((row) => [row[0], labelOf(entry), ...figures.map((header) => row[headers.indexOf(header)])]),
     );
-    return { title, headers: ["method", "run", ...figures], rows, text_columns: 2 };
+    const rows = [...Map.groupBy(lines, ([name]) => name).values()].flat();
+    const caption = own.every((one) => one.caption === own[0].caption) && own[0].caption;
+    return { title, headers: [first, "run", ...figures], rows, caption, text_columns: 2 };
   });
 }
 

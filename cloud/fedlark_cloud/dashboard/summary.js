@@ -14,6 +14,8 @@ import {
   isOpen,
   methodColour,
   own,
+  percent,
+  points,
   quantity,
   runName,
   say,
@@ -120,7 +122,7 @@ export function showTiles(view) {
   fill(
     $("tiles"),
     scoreTile(view),
-    gainTile(view) ?? relayTile(soFar.at(-1)),
+    linkTile(view) ?? gainTile(view) ?? relayTile(soFar.at(-1)),
     energyTile(soFar),
     deadlineTile(view, soFar),
   );
@@ -144,6 +146,16 @@ function scoreTile({ run, result, summaries }) {
     return tile(`Latest ${metricTitle(name)}`, formatOf(name)(latest.metrics[name]), detail);
   }
   return tile("Score", null, "none so far");
+}
+
+function linkTile({ result }) {
+  const [name, { details }] = Object.entries(result?.methods ?? {}).find(([, one]) => one.details.link_shadow) ?? [, {}];
+  if (!details) return null;
+  const { link_loop: loop, link_shadow: shadow } = details;
+  const [title, ours, theirs, errors, rows] = loop
+    ? ["Throughput over OLLA, simulated", loop.link.throughput, loop.olla.throughput, loop.link.error_rate, "new radios"]
+    : ["Throughput over the logs, estimated", shadow.own_throughput, shadow.throughput, shadow.own_error_rate, "test rows"];
+  return tile(title, theirs ? `${points(ours / theirs - 1)}%` : null, `${name} · ${percent(errors)} errors, on ${rows}`);
 }
 
 function gainTile({ result, nodes, rival }) {
