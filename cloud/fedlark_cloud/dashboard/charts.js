@@ -110,7 +110,13 @@ function showEnergies(byMethod) {
   const bars = (label, backgroundColor, data) => ({ label, backgroundColor, data, maxBarThickness: 26 });
   const datasets = view.summaries.every((round) => round.energy_parts_j)
     ? Object.entries(PART_COLOURS)
-        .map(([part, colour]) => bars(part, colour, totals((round) => round.energy_parts_j[part])))
+        .map(([part, colour]) =>
+          bars(
+            part,
+            colour,
+            totals((round) => round.energy_parts_j[part]),
+          ),
+        )
         .filter(({ data }) => data.some(Boolean))
     : [bars("all parts", COLOURS.teal, whole)];
   const options = {

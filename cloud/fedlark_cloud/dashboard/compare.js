@@ -11,7 +11,8 @@ let canvases = [];
 
 const labelOf = ({ run }) =>
   `${runName(run)} (${run.id.slice(-6)}${run.state === "finished" ? "" : `, ${run.state}`})`;
-const scoredNodes = ({ compared_nodes: compared, nodes }) => (compared?.length ? compared : Object.keys(nodes));
+const scoredNodes = ({ compared_nodes: compared, nodes }) =>
+  compared?.length ? compared : Object.keys(nodes);
 
 /** What decides the rows that a result's means are over, and what is measured on them. */
 function basisOf(result) {
@@ -36,7 +37,9 @@ function warningFor(scored) {
     return `These runs differ in their ${new Intl.ListFormat("en").format(unlike)}. A difference between their scores may come from that and not from a setting, so unlike runs are charted apart.`;
   }
   const isUnchecked = scored.length > 1 && scored.some(({ result }) => !result.data.digest);
-  return isUnchecked && "The edges sent no digest of their rows. The counts agree, but the rows may have changed.";
+  return (
+    isUnchecked && "The edges sent no digest of their rows. The counts agree, but the rows may have changed."
+  );
 }
 
 function sideBySide(entries, heading, rows) {
@@ -54,7 +57,8 @@ function dataTable(entries) {
     "digest of the rows": ({ data }) => data.digest?.slice(0, 10) ?? "not shared",
     "nodes scored": (result) => scoredNodes(result).length.toLocaleString("en"),
     "not in every run": (result) => some(unshared(result)),
-    "test rows": (result) => sum(scoredNodes(result), (id) => result.nodes[id].test_rows).toLocaleString("en"),
+    "test rows": (result) =>
+      sum(scoredNodes(result), (id) => result.nodes[id].test_rows).toLocaleString("en"),
     metric: ({ headline }) => headline.title,
     refused: ({ refused }) => some(Object.keys(refused)),
   };
@@ -97,8 +101,15 @@ function mergedTables(scored) {
 function chart(group) {
   const measure = measureOf(...group.map(({ result }) => result));
   const canvas = h("canvas", { role: "img", ariaLabel: `${measure.title} by run and method` });
-  const heading = h("h2", {}, dataName(group[0].result.data), h("span", { className: "aside" }, measure.rows));
-  $("compare-charts").append(h("section", { className: "card" }, heading, h("div", { className: "chart" }, canvas)));
+  const heading = h(
+    "h2",
+    {},
+    dataName(group[0].result.data),
+    h("span", { className: "aside" }, measure.rows),
+  );
+  $("compare-charts").append(
+    h("section", { className: "card" }, heading, h("div", { className: "chart" }, canvas)),
+  );
   const datasets = group.map((entry) => ({
     label: labelOf(entry),
     data: Object.entries(entry.result.methods).map(([x, method]) => ({ x, y: measure.valueOf(method) })),

@@ -29,7 +29,8 @@ let pause = 0;
 
 const linkedId = () => location.hash.slice(1);
 /** The run in the address and never another; with none there, the cloud's current one. */
-const selectedRun = () => (linkedId() ? runs.get(linkedId()) : (runs.get(status?.run?.id) ?? newestFirst()[0]));
+const selectedRun = () =>
+  linkedId() ? runs.get(linkedId()) : (runs.get(status?.run?.id) ?? newestFirst()[0]);
 const newestFirst = () =>
   [...runs.values()].sort((a, b) => Date.parse(b.created_at) - Date.parse(a.created_at));
 /** Changes whenever the run's details may have. */
@@ -125,7 +126,8 @@ async function loadRuns() {
   // An event that came while these were on their way is newer than they are.
   const newer = [...runs.values()].filter((run) => known.get(run.id) !== run);
   runs.clear();
-  for (const run of [...page.items, ...extra, ...newer]) if (run?.config && !gone.has(run.id)) runs.set(run.id, run);
+  for (const run of [...page.items, ...extra, ...newer])
+    if (run?.config && !gone.has(run.id)) runs.set(run.id, run);
   for (const id of ticked) if (!runs.has(id)) ticked.delete(id);
   $("older").hidden = page.next_offset === null;
 }

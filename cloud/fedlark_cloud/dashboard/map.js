@@ -23,8 +23,7 @@ export function showMap(run, round) {
     id,
     at,
     from: before.get(id) ?? at,
-    route:
-      own(round.dropped, id) != null ? "out" : (["direct", "relayed"][own(round.plan.x, id)] ?? "idle"),
+    route: own(round.dropped, id) != null ? "out" : (["direct", "relayed"][own(round.plan.x, id)] ?? "idle"),
   }));
   const uav = round?.plan.uav_m ?? radio.uav_position_m;
   const arms = radio.arm_bearings_deg.map((degrees) => {

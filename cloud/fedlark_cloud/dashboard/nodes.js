@@ -77,7 +77,9 @@ function columns({ result, round, rival, nodes }) {
     column("agent now", (node) => node.agent, undefined, true),
     column("to station", inRound(round?.channel.gain_bs), (gain) => signal(gain, COLOURS.teal)),
     column("to UAV", inRound(round?.channel.gain_uav), (gain) => signal(gain, COLOURS.amber)),
-    column("route", inRound(round?.plan.x), (x) => (x ? h("span", { className: "via-uav" }, "UAV") : "direct")),
+    column("route", inRound(round?.plan.x), (x) =>
+      x ? h("span", { className: "via-uav" }, "UAV") : "direct",
+    ),
     column("f", inRound(round?.plan.f), (value) => quantity(value, "Hz")),
     column("p", inRound(round?.plan.p), (value) => quantity(value, "W")),
     column("band", inRound(round?.plan.band_hz), (value) => quantity(value, "Hz")),

@@ -31,7 +31,13 @@ function modelTable({ run, result }) {
     Object.values(result.methods).some((method) => !method.scores_global_model) &&
     "A node's own model never leaves its edge. Get it there, from the edge's state folder: " +
       "fedlark export STATE_FOLDER --node ID --method NAME --out FILE";
-  return { title: "Models", headers: ["method", "its scores are of", "download"], rows: rows.map((row) => row.map((cell) => cell && prose(...[cell].flat()))), caption, text_columns: 3 };
+  return {
+    title: "Models",
+    headers: ["method", "its scores are of", "download"],
+    rows: rows.map((row) => row.map((cell) => cell && prose(...[cell].flat()))),
+    caption,
+    text_columns: 3,
+  };
 }
 
 export function showResults(view) {
@@ -68,9 +74,14 @@ export function showAbsences({ run, absences: { refused, left_out: leftOut } }) 
     ...Object.entries(refused).map(([name, reason]) => [name, "refused", "the whole method", reason]),
     ...listed.map((one) => [one.method ?? "all", period(run, one), some(one.nodes), one.reason]),
   ];
-  const columns = ["method", "when", "who", "why"].map((title, i) => column(title, (row) => prose(row[i]), true));
+  const columns = ["method", "when", "who", "why"].map((title, i) =>
+    column(title, (row) => prose(row[i]), true),
+  );
   $("absent-card").hidden = !rows.length;
   fill($("absent"), table(columns, rows));
   const hidden = leftOut.length - listed.length;
-  say($("absent-more"), hidden && `${count(hidden, "earlier line")} not shown: ${runPath(run.id)}/absences has all.`);
+  say(
+    $("absent-more"),
+    hidden && `${count(hidden, "earlier line")} not shown: ${runPath(run.id)}/absences has all.`,
+  );
 }

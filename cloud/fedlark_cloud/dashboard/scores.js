@@ -26,7 +26,8 @@ export function measureOf(...results) {
     rows: isHeldOut ? "on the rows that no node holds" : `mean over ${over}, on their test rows`,
     valueOf,
     format,
-    text: (method) => (valueOf(method) == null ? "no score" : "~".repeat(method.noisy_scores) + format(valueOf(method))),
+    text: (method) =>
+      valueOf(method) == null ? "no score" : "~".repeat(method.noisy_scores) + format(valueOf(method)),
   };
 }
 

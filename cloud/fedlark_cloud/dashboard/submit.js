@@ -55,7 +55,12 @@ function field(setting, value = "") {
   const parts = help.split("`").map((text, i) => (i % 2 ? h("code", {}, text) : text));
   const label = h("label", { htmlFor: id }, key);
   const meaning = h("p", { id: `${id}-help`, className: "muted" }, parts);
-  return { ...setting, input, message, row: h("div", { className: "setting" }, label, input, meaning, message) };
+  return {
+    ...setting,
+    input,
+    message,
+    row: h("div", { className: "setting" }, label, input, meaning, message),
+  };
 }
 
 /** What was typed stays, and stays in sight. */
@@ -87,7 +92,8 @@ async function showPreset() {
 function matches() {
   const wanted = search.value.split("=")[0].trim().toLowerCase();
   const words = wanted.split(/\s+/);
-  const rank = ({ key }) => (key === wanted ? 0 : key.endsWith(`.${wanted}`) ? 1 : key.includes(wanted) ? 2 : 3);
+  const rank = ({ key }) =>
+    key === wanted ? 0 : key.endsWith(`.${wanted}`) ? 1 : key.includes(wanted) ? 2 : 3;
   return wanted
     ? fields
         .filter(({ key, help }) => words.every((word) => `${key} ${help}`.toLowerCase().includes(word)))
@@ -111,7 +117,10 @@ function takeAssignment() {
   const isClear = best?.rank < 2 && best.rank !== next?.rank;
   if (isClear) best.input.value = value.trim();
   if (!isClear || best.input.value !== value.trim()) {
-    say($("submit-error"), `“${search.value}” is not set: choose its setting and value below, or clear the search.`);
+    say(
+      $("submit-error"),
+      `“${search.value}” is not set: choose its setting and value below, or clear the search.`,
+    );
     return false;
   }
   search.value = "";
@@ -134,12 +143,19 @@ async function check() {
   const [number, body] = [++checks, submission()];
   const hasMethods = body.settings.methods.length > 0;
   say($("methods-error"), !hasMethods && "Tick at least one method.");
-  const { faults, unused } = await call("v1/settings/check", "POST", hasMethods ? body : { ...body, settings: {} });
+  const { faults, unused } = await call(
+    "v1/settings/check",
+    "POST",
+    hasMethods ? body : { ...body, settings: {} },
+  );
   if (number === checks) {
     for (const { key, input, message } of fields) {
       const fault = faults.find((one) => one.key === key);
       input.ariaInvalid = Boolean(fault);
-      say(message, fault?.detail ?? (unused.includes(key) && "It has no effect with these methods and settings."));
+      say(
+        message,
+        fault?.detail ?? (unused.includes(key) && "It has no effect with these methods and settings."),
+      );
     }
     say($("submit-error"), faults.find(({ key }) => key === null)?.detail);
   }
@@ -148,7 +164,8 @@ async function check() {
 
 async function start() {
   if (!takeAssignment()) return;
-  if (!(await check())) return form.querySelector("[aria-invalid=true], #methods:has(+ :not([hidden])) input")?.focus();
+  if (!(await check()))
+    return form.querySelector("[aria-invalid=true], #methods:has(+ :not([hidden])) input")?.focus();
   const run = await call("v1/runs", "POST", submission());
   $("submit-dialog").close();
   location.hash = run.id;

@@ -132,7 +132,8 @@ function scoreTile({ run, result, summaries }) {
   if (result) {
     const measure = measureOf(result);
     const title = `${measure.higher_is_better ? "Best" : "Lowest"} ${measure.title}`;
-    if (result.compared_nodes?.length === 0) return tile(title, null, "no node has a score from every method");
+    if (result.compared_nodes?.length === 0)
+      return tile(title, null, "no node has a score from every method");
     const sign = measure.higher_is_better ? -1 : 1;
     const [best] = Object.entries(result.methods)
       .filter(([, method]) => measure.valueOf(method) != null)
@@ -149,13 +150,31 @@ function scoreTile({ run, result, summaries }) {
 }
 
 function linkTile({ result }) {
-  const [name, { details }] = Object.entries(result?.methods ?? {}).find(([, one]) => one.details.link_shadow) ?? [, {}];
+  const [name, { details }] = Object.entries(result?.methods ?? {}).find(
+    ([, one]) => one.details.link_shadow,
+  ) ?? [, {}];
   if (!details) return null;
   const { link_loop: loop, link_shadow: shadow } = details;
   const [title, ours, theirs, errors, rows] = loop
-    ? ["Throughput over OLLA, simulated", loop.link.throughput, loop.olla.throughput, loop.link.error_rate, "new radios"]
-    : ["Throughput over the logs, estimated", shadow.own_throughput, shadow.throughput, shadow.own_error_rate, "test rows"];
-  return tile(title, theirs ? `${points(ours / theirs - 1)}%` : null, `${name} · ${percent(errors)} errors, on ${rows}`);
+    ? [
+        "Throughput over OLLA, simulated",
+        loop.link.throughput,
+        loop.olla.throughput,
+        loop.link.error_rate,
+        "new radios",
+      ]
+    : [
+        "Throughput over the logs, estimated",
+        shadow.own_throughput,
+        shadow.throughput,
+        shadow.own_error_rate,
+        "test rows",
+      ];
+  return tile(
+    title,
+    theirs ? `${points(ours / theirs - 1)}%` : null,
+    `${name} · ${percent(errors)} errors, on ${rows}`,
+  );
 }
 
 function gainTile({ result, nodes, rival }) {

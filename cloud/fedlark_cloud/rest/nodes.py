@@ -51,7 +51,9 @@ def _add_scores(node: Node, result: Result) -> None:
                 node.epsilon[name], node.epsilon_covers[name] = score.epsilon, method.epsilon_covers
     if (alone := node.score.get("local")) is not None:
         node.gain_over_local = {
-            name: value - alone if result.headline.higher_is_better else result.headline.gain(value, alone) / 100
+            name: value - alone
+            if result.headline.higher_is_better
+            else result.headline.gain(value, alone) / 100
             for name, value in node.score.items()
             if name != "local"
         }

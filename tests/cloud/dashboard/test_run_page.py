@@ -142,7 +142,11 @@ def test_for_regression_the_lowest_error_is_best_and_has_its_unit(cloud, page):
 
 def test_a_link_run_shows_its_throughput_and_says_that_it_is_simulated(cloud, page):
     settings = {"rounds": 1, "data.nodes": 2, "data.rows": 300, "link.loop_frames": 50}
-    loop = cloud.client.wait(cloud.client.submit("link", settings=settings).id).methods["link"].details["link_loop"]
+    loop = (
+        cloud.client.wait(cloud.client.submit("link", settings=settings).id)
+        .methods["link"]
+        .details["link_loop"]
+    )
     page.goto(cloud.link)
     gain = 100 * (loop["link"]["throughput"] / loop["olla"]["throughput"] - 1)
     expect(page.locator(".tile").nth(1)).to_contain_text(f"Throughput over OLLA, simulated{gain:+.1f}%")
