@@ -48,7 +48,7 @@ async function unlessGone(id, request) {
   try {
     return await request;
   } catch (error) {
-    if (error.status !== 404 && error.status !== 422) throw error;
+    if (error.status !== 404) throw error;
     forget(id);
     return null;
   }
@@ -127,7 +127,7 @@ async function loadRuns() {
   const newer = [...runs.values()].filter((run) => known.get(run.id) !== run);
   runs.clear();
   for (const run of [...page.items, ...extra, ...newer])
-    if (run?.config && !gone.has(run.id)) runs.set(run.id, run);
+    if (run && !gone.has(run.id)) runs.set(run.id, run);
   for (const id of ticked) if (!runs.has(id)) ticked.delete(id);
   $("older").hidden = page.next_offset === null;
 }

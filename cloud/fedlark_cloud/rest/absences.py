@@ -6,6 +6,7 @@ finished, outside its stored rounds.
 
 import threading
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from typing import Literal
@@ -55,7 +56,7 @@ class Absences(Observer):
         self._runs, self._reading = runs, threading.Lock()
         self._current = "", _Unrecorded()
         self._silent: set[str] = set()
-        self._scans = lru_cache(_CACHED_RUNS)(lambda run_id, run_format: defaultdict(_Scan))
+        self._scans: Callable[..., dict[str, _Scan]] = lru_cache(_CACHED_RUNS)(lambda *_: defaultdict(_Scan))
 
     def status_changed(self, record: RunRecord) -> None:
         run_id, own = self._current
@@ -86,10 +87,12 @@ class Absences(Observer):
     def at_present(self, record: RunRecord, result: Result | None) -> dict[str, str]:
         """Why nodes are out of the whole run, or have been since its last stored round."""
         own = self._unrecorded(record.id)
-        if not (method := result and result.methods.get(record.method or "")):
-            return (result or own).skipped | own.latest
-        unscored = {node: reason for node, reason in method.dropped.items() if node not in method.nodes}
-        return (result or own).skipped | unscored
+        skipped = (result or own).skipped
+        if record.method not in record.finished_methods:
+            return skipped | own.latest
+        if result and (method := result.methods.get(record.method)):
+            return skipped | {node: why for node, why in method.dropped.items() if node not in method.nodes}
+        return skipped
 
     def history(self, record: RunRecord, result: Result | None) -> list[LeftOut]:
         """In the order of the methods. Nodes that missed the same rounds for one reason share an entry."""
@@ -120,7 +123,7 @@ class Absences(Observer):
 
     def _spans(self, record: RunRecord, method: str) -> dict[tuple[str, str], tuple[tuple[int, int], ...]]:
         with self._reading:
-            scan = self._scans(record.id, record.format)[method]
+            scan = self._scans(record.id, record.created_at, record.format)[method]
             for stored in self._runs.rounds(record, scan.rounds, method=method):
                 scan.add(stored)
             return {entry: tuple(spans) for entry, spans in scan.spans.items()}

@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 
 from fedlark_cloud.runs.wording import quantity
 from fedlark_core.learning.trained_model import TrainedModel
+from fedlark_core.link_results import Carried, LinkLoop, LinkShadow
 from fedlark_core.results import Headline, Score
 from support.browser import charted
 from support.results import HOSTILE_NAME, made_up_result, made_up_round, method_result, random_result
@@ -141,15 +142,13 @@ def test_for_regression_the_lowest_error_is_best_and_has_its_unit(cloud, page):
 
 
 def test_a_link_run_shows_its_throughput_and_says_that_it_is_simulated(cloud, page):
-    settings = {"rounds": 1, "data.nodes": 2, "data.rows": 300, "link.loop_frames": 50}
-    loop = (
-        cloud.client.wait(cloud.client.submit("link", settings=settings).id)
-        .methods["link"]
-        .details["link_loop"]
-    )
+    ours, olla = Carried(throughput=2.2, error_rate=0.09), Carried(throughput=2, error_rate=0.1)
+    loop = LinkLoop(link=ours, olla=olla, bound=ours, olla_step_db=0.1, frames=100)
+    details = {"link_loop": loop.model_dump(), "link_shadow": dict.fromkeys(LinkShadow.model_fields, 0.5)}
+    methods = {"link": method_result({"a": 0.9}, details=details)}
+    cloud.store_run(made_up_result({"link": {"a": 0.9}}, methods=methods))
     page.goto(cloud.link)
-    gain = 100 * (loop["link"]["throughput"] / loop["olla"]["throughput"] - 1)
-    expect(page.locator(".tile").nth(1)).to_contain_text(f"Throughput over OLLA, simulated{gain:+.1f}%")
+    expect(page.locator(".tile").nth(1)).to_contain_text("over OLLA, simulated+10.0%link · 9.0% errors")
     expect(page.locator("#results")).to_contain_text("Shadow mode")
 
 

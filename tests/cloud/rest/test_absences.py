@@ -35,6 +35,12 @@ def test_a_node_without_a_score_is_out_though_it_missed_no_round(cloud):
     assert [node.id for node in cloud.client.nodes() if node.left_out] == ["link02"]
 
 
+def test_a_refused_method_is_named_and_leaves_no_node_out(cloud):
+    run_id = cloud.finished_run(methods=["local", "kd-scr"])
+    assert "sharing level 'raw'" in cloud.client.absences(run_id).refused["kd-scr"]
+    assert entries(cloud, run_id) == [] and not any(node.left_out for node in cloud.client.nodes())
+
+
 @pytest.mark.parametrize("state", ["failed", "cancelled"])
 def test_absences_survive_a_run_that_never_finished_a_method_and_a_restart(tmp_path, state):
     with running_cloud(tmp_path) as cloud:
