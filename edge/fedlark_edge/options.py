@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedlark_core.config.devices import DevicesConfig
-from fedlark_core.config.privacy import DEFAULT_CAP, Level
+from fedlark_core.config.privacy import DEFAULT_CAP, DEFAULT_GROUP, Level
 from fedlark_core.radio.csi import Setting
 from fedlark_edge.csi.sources import ChannelSource, open_channel
 
@@ -19,6 +19,8 @@ class EdgeOptions:
     share: Level = "updates"
     epsilon_cap: float | None = None
     """Each node's total over all runs. At level `private` there is always one."""
+    min_group: int = DEFAULT_GROUP
+    """At level `sums`, the fewest nodes that a sum with one of these may hold."""
     channel: ChannelSource = field(default_factory=lambda: open_channel(None))
     share_position: bool = False
     """Let real positions leave the node. Simulated ones always may."""
@@ -33,6 +35,15 @@ class EdgeOptions:
     """Derive DP keys from the run's seed. This voids the guarantee, so only in-process runs offer it."""
     device: str = "cpu"
     threads: int = 1
+
+    @property
+    def least_group(self) -> int | None:
+        return self.min_group if self.share == "sums" else None
+
+    @property
+    def shares_statistics(self) -> bool:
+        """Whether what describes one node's rows may leave as it is."""
+        return self.share not in ("private", "sums")
 
     @property
     def cap(self) -> float | None:

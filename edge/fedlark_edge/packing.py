@@ -9,8 +9,10 @@ import numpy as np
 
 from fedlark_core.arrays import Float32s
 from fedlark_core.errors import SkipError
+from fedlark_core.secure.fixed_point import Masked
 from fedlark_core.tasks import Task
 from fedlark_core.wire.codecs import Change, Codec, Packed
+from fedlark_edge.masking import masked
 from fedlark_edge.node import RESIDUAL, Node
 
 _HELD = "__held__"
@@ -42,11 +44,13 @@ class Rebuilder:
         return self._task
 
 
-def packed(node: Node, name: str, codec: Codec, values: Float32s) -> Packed:
+def packed(node: Node, task: Task[Any], name: str, codec: Codec, values: Float32s) -> Packed:
     """Error feedback (Seide et al., Interspeech 2014): what the codec drops joins the node's next reply.
 
     If the task's tensors have not changed since then, the cloud discarded that reply, and its rest goes too.
     """
+    if isinstance(codec, Masked):
+        return masked(node, task, codec, values)
     if not codec.feedback:
         return codec.pack(values)
     key = f"{RESIDUAL}/{node.order.stage}/{node.order.task_kind}/{name}"

@@ -94,6 +94,6 @@ def _reason(agent: Agent, stream: Stream, error: Exception) -> str:
         log.error("unexpected error", exc_info=error)
         return f"the agent met an unexpected {type(error).__name__}: see its log"
     log.error("%s", error)
-    if not isinstance(error, RefusedError) and (agent.options.share == "private" or stream.allowed):
+    if not isinstance(error, RefusedError) and (not agent.options.shares_statistics or stream.allowed):
         return "the agent met an error that only its own log shows"
     return str(error).encode(errors="replace").decode()

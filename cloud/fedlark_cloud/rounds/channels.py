@@ -37,6 +37,7 @@ class Channels:
         self._is_owed = np.zeros(count, bool)
         self.absent: dict[str, str] = {}
         """Why a node that was asked has no report."""
+        self.has_silent_nodes = False
 
     def request(self, nodes: Sequence[str]) -> Exchange[ChannelReport]:
         self.is_asked[self._run.places(nodes)] = True
@@ -54,6 +55,7 @@ class Channels:
             replies = exchange.until_quorum() if needs_quorum else exchange.ask()
             require_enough(self._run, replies, set())
             self.absent |= {node: reason for node, (_, reason) in replies.left_out.items()}
+            self.has_silent_nodes |= bool(replies.having("missing"))
             self.take(replies, list(replies))
 
     def take(self, reports: Replies[ChannelReport], nodes: Sequence[str]) -> None:

@@ -38,7 +38,7 @@ class Tally(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
     def count(self, task: Task[Any], replies: Replies[Any]) -> None:
         self.exchanges += 1
         if replies:
-            self.level = max(self.level, task.sharing_level(), key=LEVELS.index)
+            self.level = max(self.level, replies.level or task.sharing_level(), key=LEVELS.index)
         for node, usage in replies.usage.items():
             if usage.epsilon is not None:
                 self.epsilon[node] = max(usage.epsilon, self.epsilon.get(node, 0))

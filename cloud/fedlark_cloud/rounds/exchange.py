@@ -22,6 +22,7 @@ from fedlark_core.errors import FedlarkError, UnavailableError
 from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_core.radio.csi import Setting
 from fedlark_core.results import Score
+from fedlark_core.secure.steps import refuse_unmasked
 from fedlark_core.tasks import Task
 from fedlark_core.tensors import load_tensors, save_tensors
 from fedlark_core.wire.bundles import SUMMED, Bundle, Bundling
@@ -67,6 +68,8 @@ class Exchange(Generic[R]):
         is_plausible: Callable[[str, int, float], bool] = lambda node, rows, flops: True,
         folding: Folding | None = None,
     ) -> None:
+        if run.config.aggregation.secure:
+            refuse_unmasked(task, options.get("up", {}))
         self.replies = Replies[R]()
         self._run, self._task, self._options, self._is_plausible = run, task, options, is_plausible
         self._folding, self._layout = folding, options.get("layout", {})

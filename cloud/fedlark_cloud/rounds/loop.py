@@ -177,7 +177,7 @@ class Loop:
             return {}
         nodes = sorted(turn.workload.step_rows)
         if metrics := curve_metrics(run, self._line.address(self._stage), model, nodes):
-            tally.level = max(tally.level, "updates", key=LEVELS.index)
+            tally.level = max(tally.level, "sums", key=LEVELS.index)
             tally.notes += [_FREE_CURVES] * (_FREE_CURVES not in tally.notes)
         return metrics
 

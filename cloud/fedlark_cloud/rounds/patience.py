@@ -23,6 +23,8 @@ class _Doubt(NamedTuple):
 class Patience:
     timeout_s: float
     _doubts: dict[str, _Doubt] = field(default_factory=dict)
+    stalled_since_s: float | None = None
+    """Since when secure sums have lacked the nodes that they need."""
 
     def hung(self, node: str, task_kind: str) -> None:
         hangs = self._doubts[node].hangs + 1 if node in self._doubts else 1

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple, TypeVar
 
 from fedlark_cloud.rounds.run import Run
+from fedlark_core.config.privacy import Level
 from fedlark_core.errors import FedlarkError, RefusedError
 from fedlark_core.wire.messages import Absence
 
@@ -25,6 +26,8 @@ class Replies(dict[str, R]):
     def __init__(self) -> None:
         self.left_out: dict[str, tuple[Absence, str]] = {}
         self.usage: dict[str, Usage] = {}
+        self.level: Level | None = None
+        """In place of the task's own sharing level, where the replies came masked."""
 
     def having(self, *absences: Absence) -> list[str]:
         return sorted(node for node, (absence, _) in self.left_out.items() if absence in absences)

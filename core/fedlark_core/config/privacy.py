@@ -6,13 +6,16 @@ from pydantic import Field
 
 from fedlark_core.config.section import Section
 
-Level = Literal["private", "updates", "smote", "raw"]
+Level = Literal["private", "sums", "updates", "smote", "raw"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 
 DEFAULT_CAP = 8.0
 """A node's total epsilon at level `private`, unless its operator sets another."""
 CAP_DELTA = 1e-5
 """The delta at which a cap is held. It is the edge's own, so that a run cannot loosen it."""
+DEFAULT_GROUP = 3
+"""The fewest nodes in a secure sum, unless an edge's operator says otherwise."""
+MAX_GROUP = 4096
 
 
 def allows(granted: Level, needed: Level) -> bool:

@@ -3,7 +3,7 @@
 import math
 import struct
 from collections.abc import Iterable
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from pydantic import field_validator
@@ -58,6 +58,9 @@ class ReportChannel(Task[ChannelReport]):
 
 
 class Update(Record):
+    summed: ClassVar[str] = "update"
+    """The vector that may be masked and added over nodes, which lowers level `updates` to `sums`."""
+
     update: Float32s
     """The change to the weights."""
     monitor: Float32s | None = None
@@ -85,6 +88,7 @@ class MeasureFit(Task[Fits]):
     """Of the model or, with `mixes`, of each candidate `weights + mixes[i] @ directions`."""
 
     replies_with = Fits
+    needs = staticmethod(lambda task: "sums" if task.mixes is None else "updates")  # Many losses make a gradient.
 
     model: TrainedModel
     mixes: Float32s | None = None
@@ -101,7 +105,7 @@ class Evaluate(Task[Score]):
 class ScoreExactly(Task[Score]):
     """For a curve: nothing is kept, and no privacy budget is spent."""
 
-    replies_with = Score
+    replies_with, needs = Score, "sums"
 
     model: TrainedModel
 
@@ -109,7 +113,7 @@ class ScoreExactly(Task[Score]):
 class ScoreHeldOut(Task[HeldOut]):
     """Any one node can answer, since its agent has the rows that no node holds."""
 
-    replies_with = HeldOut
+    replies_with, needs = HeldOut, "sums"
 
     model: TrainedModel
     pictures: bool
