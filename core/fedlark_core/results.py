@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from fedlark_core.config.devices import Declared
-from fedlark_core.config.privacy import Level
+from fedlark_core.config.privacy import MAX_GROUP, Level
 from fedlark_core.config.run import RunConfig
 from fedlark_core.config.section import Section
 
@@ -89,7 +89,7 @@ def mean_figures(scores: Iterable[Score]) -> dict[str, float]:
 
 
 class NodeSummary(Section):
-    """A node's data. At sharing level `private`, only the row counts are known."""
+    """A node's data. Below sharing level `updates`, only the row counts are known."""
 
     train_rows: Count
     validation_rows: Count
@@ -110,6 +110,8 @@ class NodeSummary(Section):
     digest: str | None = Field(default=None, max_length=128)
     device: Declared = {}
     """What its edge declared of its hardware."""
+    min_group: int | None = Field(default=None, ge=2, le=MAX_GROUP)
+    """At sharing level `sums`, the fewest nodes that its operator lets it be summed among."""
 
 
 class Digit(Section):

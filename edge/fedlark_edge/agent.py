@@ -12,7 +12,6 @@ from pydantic import ValidationError
 import fedlark_edge.adoption
 import fedlark_edge.handlers  # noqa: F401  (registers them)
 from fedlark_core.config.build import explain
-from fedlark_core.config.privacy import allows
 from fedlark_core.errors import FedlarkError, RefusedError, SkipError
 from fedlark_core.tasks import HANDLERS
 from fedlark_core.tensors import load_tensors
@@ -26,6 +25,7 @@ from fedlark_edge.catalog import Catalog
 from fedlark_edge.commits import Commits
 from fedlark_edge.data.datasets import Dataset, NodeRows
 from fedlark_edge.data.inspection import findings
+from fedlark_edge.masking import check_level
 from fedlark_edge.node import Holding, Node
 from fedlark_edge.options import EdgeOptions
 from fedlark_edge.packing import Rebuilder, packed
@@ -98,7 +98,7 @@ class Agent:
         )
 
     def _findings(self, opened: _Opened, nodes: Sequence[str]) -> tuple[str, ...]:
-        """What `fedlark data check` would say. At level `private` only the edge's own log gets it."""
+        """What `fedlark data check` would say. Below level `updates` only the edge's own log gets it."""
 
         def read(node: str) -> NodeRows:
             return opened.inspected.setdefault(node, opened.dataset.read(node, opened.is_blind))
@@ -107,7 +107,7 @@ class Agent:
             found = (*opened.dataset.notes, *findings(read, nodes))
         except FedlarkError:  # The node that cannot be read will say so itself.
             return ()
-        if self.options.share != "private":
+        if self.options.shares_statistics:
             return found
         for finding in found:
             log.warning("%s", finding)
@@ -146,10 +146,7 @@ class Agent:
         except ValidationError as error:
             cause = f"this agent's task {order.task_kind!r} differs from the cloud's ({explain(error)})"
             raise RefusedError(f"{cause}: give both the same fedlark and plugins") from None
-        if not allows(self.options.share, level := task.sharing_level()):
-            raise RefusedError(
-                f"this needs sharing level {level!r}, and the edge allows {self.options.share!r}"
-            )
+        check_level(task, packing, self.options.share)
         opened = self._open(order.run_id, order.dataset, order.reading_json)
         rebuilder = Rebuilder(task, packing.changes)
         bundling = Bundling.model_validate_json(order.bundling_json) if order.bundling_json else None
@@ -211,7 +208,7 @@ async def _make(node: Node, rebuilder: Rebuilder, handler: Callable[..., Any], p
             f"the task {node.order.task_kind!r} returned what its annotation does not say: {cause}"
         ) from None
     facts_json, tensors = split(record)
-    tensors |= {name: packed(node, name, codec, tensors[name]) for name, codec in packing.up.items()}
+    tensors |= {name: packed(node, task, name, codec, tensors[name]) for name, codec in packing.up.items()}
     if node.memory:
         node.memory.save()
     if node.store.commits and node.id in node.store.commits.latest:

@@ -36,8 +36,9 @@ def describe(node: Node, task: basic.Describe) -> NodeSummary:
         device=device,
         is_shaped=train.form.array is not None,
         label_unit=train.units.get(train.form.targets[0]) if len(train.form.targets) == 1 else None,
+        min_group=node.options.least_group,
     )
-    if node.is_private:
+    if not node.options.shares_statistics:
         return counts
     digest = "".join(part.digest()[:16] for part in parts)
     facts = baselines(node.rows, is_log=node.dataset.kind == "tables" and not train.form.array)

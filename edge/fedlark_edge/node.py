@@ -54,6 +54,7 @@ class Holding:
     examples: tuple[Examples, ...] = ()
     held_out: tuple[Encoding, Examples] | None = None
     """Kept by the node that scores those rows for a curve."""
+    secure_session: object = None
 
 
 @dataclass
@@ -174,7 +175,7 @@ class Node:
     def score(self, model: TrainedModel) -> Score:
         """Exactly, on the test rows."""
         if self.is_private:
-            raise RefusedError("an exact score needs sharing level 'updates', and the edge allows 'private'")
+            raise RefusedError("an exact score needs sharing level 'sums', and the edge allows 'private'")
         test = self.rows.test
         return Score.of(
             model.blueprint.metrics(self.outputs(model, model.encoding.features(test)), test), len(test)

@@ -11,8 +11,8 @@ from fedlark_core.errors import FedlarkError
 from fedlark_core.radio.csi import Setting
 from fedlark_core.results import NodeSummary
 
-Layout = Mapping[str, tuple[DTypeLike, tuple[int | None, ...]]]
-"""Each tensor's type and shape, by name. A length of None may be anything."""
+Layout = Mapping[str, tuple[DTypeLike | None, tuple[int | None, ...]]]
+"""Each tensor's type and shape, by name. A type or length of None may be anything."""
 
 MAX_MAGNITUDE = 1e9
 NORM_RATIO = 20
@@ -28,7 +28,7 @@ def check_tensors(tensors: Tensors, layout: Layout) -> None:
         raise FedlarkError(f"it sent the tensors {sorted(tensors)!s:.100} in place of {sorted(layout)}")
     for name, (dtype, shape) in layout.items():
         value = tensors[name]
-        if value.dtype != dtype:
+        if dtype is not None and value.dtype != dtype:
             raise FedlarkError(f"its {name} has type {value.dtype} in place of {np.dtype(dtype)}")
         if value.ndim != len(shape) or any(
             want not in (None, got) for want, got in zip(shape, value.shape, strict=True)

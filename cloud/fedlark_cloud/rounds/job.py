@@ -9,6 +9,7 @@ from pydantic import JsonValue
 
 from fedlark_cloud.rounds.exchange import Exchange, Options
 from fedlark_cloud.rounds.replies import Replies
+from fedlark_cloud.rounds.secure.sums import with_masking
 from fedlark_cloud.rounds.stages import Stages
 from fedlark_cloud.rounds.workload import SCORE_BYTES, Workload, epoch_steps, step_rows
 from fedlark_core.arrays import Float32s, Floats
@@ -114,7 +115,8 @@ class Job(Stages):
             up=up,
             down=down,
         )
-        return replace(usual, **changes)
+        workload = replace(usual, **changes)
+        return with_masking(self._run, workload, model) if config.aggregation.secure else workload
 
     def alone(self, trainings: int = 1, **changes: Any) -> Workload:
         """One round in which each node trains by itself, within the `alone` limits, and sends its score.

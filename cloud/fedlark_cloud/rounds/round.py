@@ -1,7 +1,8 @@
 """One planned round, as a method sees it: its exchanges with the nodes, and their cost."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple, TypeVar, Unpack
 
@@ -17,10 +18,12 @@ from fedlark_cloud.rounds.metering import Meter, luck, with_hovering
 from fedlark_cloud.rounds.reducers import Reducer
 from fedlark_cloud.rounds.replies import Replies, require_enough
 from fedlark_cloud.rounds.scheduling import PlannedRound
+from fedlark_cloud.rounds.secure import sums
 from fedlark_cloud.rounds.view import History
 from fedlark_cloud.rounds.workload import Workload, by_node
 from fedlark_core.arrays import Float32s, Floats
 from fedlark_core.config.model import Recipe
+from fedlark_core.errors import RefusedError
 from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_core.radio.energy import charge
 from fedlark_core.radio.planning import Plan
@@ -96,6 +99,8 @@ class Round:
 
         With `into`, each update goes to that reducer and is emptied in its reply.
         """
+        if self._line.run.config.aggregation.secure:
+            return self._counted(task, self._summed_securely(task, model, into, options))
         layout = {"update": (np.float32, model.weights.shape), **options.get("layout", {})}
         replies = self._exchange(task, {**options, "layout": layout}, folding := Folding(model, into))
         for node, reason in folding.close(self.steps).items():
@@ -191,25 +196,57 @@ class Round:
         return replies
 
     def _exchange(self, task: Task[R], options: Options, folding: Folding | None = None) -> Replies[R]:
+        return self._with_quorum(self._sent(task, list(self.steps), options, folding))
+
+    def _summed_securely(
+        self, task: Task[R], model: TrainedModel, into: Reducer | None, options: Options
+    ) -> Replies[R]:
+        """With no sum, the round waits for silent nodes if it needs those very ones, or else is empty."""
+        line, start, notes = self._line, self.workload.model, self._tally.notes
+        address, send = line.address(self._stage, self.number), partial(self._sent, task)
+        secure = sums.sum_updates(line, address, task, model, into, list(self.steps), options, send)
+        if not secure.total:
+            require_enough(line.run, self._with_quorum(secure.replies), line.faulty)
+            if self._keeps_nodes and (secure.has_silent_nodes or self._planned.channels.has_silent_nodes):
+                sums.wait_for_nodes(line.run, secure)
+                raise RoundLostError
+            if self.is_last and start and _has_model(task, start):
+                raise RefusedError(f"no round changed the model: {secure.cause}")
+        if note := (secure.total.shortened and sums.SHORTENED) if secure.total else sums.EMPTY_ROUNDS:
+            notes += [note] * (note not in notes)
+        return secure.replies
+
+    @property
+    def _keeps_nodes(self) -> bool:
+        workload, everyone = self.workload, len(self.workload.step_rows)
+        return (
+            workload.keeps_nodes or self._line.run.wanted_nodes(workload.participation, everyone) == everyone
+        )
+
+    def _sent(
+        self, task: Task[R], nodes: Sequence[str], options: Options, folding: Folding | None = None
+    ) -> Replies[R]:
         line, run, workload = self._line, self._line.run, self.workload
-        run.say("training" if any(self.steps.values()) else "uploading", len(self.steps))
+        run.say("training" if any(self.steps.values()) else "uploading", len(nodes))
         settings = {
             node: own if (own := self._settings[node]).steps == steps else replace(own, steps=steps)
-            for node, steps in self.steps.items()
+            for node, steps in zip(nodes, map(self.steps.__getitem__, nodes), strict=True)
         }
-        everyone = len(workload.step_rows)
         exchange = Exchange(
             *(run, line.address(self._stage, self.number), task, list(settings), options, line.held),
-            keep=workload.keeps_nodes or run.wanted_nodes(workload.participation, everyone) == everyone,
+            keep=self._keeps_nodes,
             settings=settings,
             is_plausible=plausible_work(run.summaries, workload, self._settings),
             folding=folding,
         )
         replies = exchange.ask()
         self._context_bytes += exchange.context_bytes
+        return replies
+
+    def _with_quorum(self, replies: Replies[R]) -> Replies[R]:
         # In a small sample one silent node can break the quorum, and repeating the round would not help.
-        is_outage = len(replies.having("missing")) > 1 or everyone == len(self.steps)
-        if replies.lacks_quorum(run.config.faults.quorum) and is_outage:
+        is_outage = len(replies.having("missing")) > 1 or len(self.workload.step_rows) == len(self.steps)
+        if replies.lacks_quorum(self._line.run.config.faults.quorum) and is_outage:
             raise RoundLostError
         return replies
 
@@ -222,6 +259,11 @@ class Round:
             self._dropped[node] = reason
             del self.steps[node]
         return replies
+
+
+def _has_model(task: Task[Any], model: TrainedModel) -> bool:
+    sent = (value for value in vars(task).values() if isinstance(value, TrainedModel))
+    return any(np.array_equal(each.weights, model.weights) for each in sent)
 
 
 def training_options(workload: Workload, monitor: bool) -> Options:

@@ -28,8 +28,10 @@ from fedlark_cloud.rounds.reducers import Mean, Reducer, TrimmedMean
 from fedlark_cloud.rounds.replies import Replies, require_enough
 from fedlark_cloud.rounds.round import Round
 from fedlark_cloud.rounds.run import Run
+from fedlark_cloud.rounds.secure.sums import sum_statistics
 from fedlark_cloud.rounds.workload import Workload
-from fedlark_core.arrays import Tensors
+from fedlark_core.arrays import Floats, Tensors
+from fedlark_core.secure.steps import summed_name
 from fedlark_core.tasks import Task
 from fedlark_core.wire.records import State, pack, record_for, unpack
 
@@ -113,13 +115,43 @@ class Stages:
         replies = exchange.ask() if is_sample else exchange.until_quorum()
         if not is_sample:
             require_enough(run, replies, line.faulty)
+        return self._charged(tally, task, replies)
+
+    def total(
+        self,
+        task: Task[R],
+        size: int,
+        activity: str = "asking the nodes",
+        by_rows: bool = False,
+        **options: Unpack[Options],
+    ) -> tuple[Replies[R], Floats]:
+        """Like `ask`, with the sum of the vector of this size that the reply's class names as `summed`.
+
+        Under secure aggregation the replies come without it. `by_rows` weighs each by its training rows.
+        """
+        run, name = self._run, summed_name(task) or "value"
+        if not run.config.aggregation.secure:
+            options["layout"] = {**options.get("layout", {}), name: (None, (size,))}
+            replies = self.ask(task, activity, **options).at_least_one(activity)
+            rows = [self.nodes[node].train_rows if by_rows else 1 for node in replies]
+            return replies, np.array(rows, float) @ [
+                getattr(reply, name, reply) for reply in replies.values()
+            ]
+        tally, address = self._unplanned(), self._line.address(self._scope.name)
+        run.say(activity, len(self.nodes))
+        replies, total = sum_statistics(self._line, address, task, size, list(self.nodes), by_rows, options)
+        require_enough(run, replies, self._line.faulty)
+        return self._charged(tally, task, replies), total
+
+    def _charged(self, tally: Tally, task: Task[R], replies: Replies[R]) -> Replies[R]:
+        run, line, scope = self._run, self._line, self._scope
         tally.count(task, replies)
         meter = Meter.of(run, replies.usage)
         cost = meter.sizes(is_round=False)
         if run.counts_whole_device and replies:
             known = None if scope.loop and scope.loop.is_open else scope.channels
             channels = known or Channels(run, line.address(scope.name), self.tallies.cost.time_s)
-            channels.read(list(replies), needs_quorum=False)
+            channels.read(sorted(replies.usage), needs_quorum=False)
             cost += channels.settle(tally) + charge_outside(run, tally, channels, meter)
             cost, scope.channels = with_hovering(run, cost, channels.has_uav), channels
         tally.outside += cost

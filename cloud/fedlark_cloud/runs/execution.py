@@ -86,7 +86,9 @@ def _enrol(run: Run) -> _Enrolment:
         data = DataConfig.model_validate({**enrolment.roster.stated, **own})
     except ValidationError as error:
         raise FedlarkError(f"the run's data settings do not fit the edges': {explain(error)}") from None
-    run.config = config.model_copy(update={"data": data})
+    is_secure = config.aggregation.secure or any(own.min_group for own in run.summaries.values())
+    aggregation = config.aggregation.model_copy(update={"secure": is_secure})
+    run.config = config.model_copy(update={"data": data, "aggregation": aggregation})
     run.devices = fleet_devices(
         config, {node: own.device for node, own in run.summaries.items()}, enrolment.skipped
     )

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from fedlark_core.config.data import MAX_NODES, DataConfig
 from fedlark_core.config.devices import DevicesConfig
 from fedlark_core.config.model import ModelSpec, Recipe
-from fedlark_core.config.privacy import PrivacyConfig
+from fedlark_core.config.privacy import MAX_GROUP, PrivacyConfig
 from fedlark_core.config.radio import PlanningConfig, RadioConfig
 from fedlark_core.config.section import Section
 
@@ -41,6 +41,18 @@ class AggregationConfig(Section):
     """Weight the mean by training rows. The published FedAvg does not."""
     trim_share: float = Field(default=0.1, gt=0, lt=0.5)
     """The share of nodes that the trimmed mean cuts from each end; at least one node, given three."""
+    secure: bool = False
+    """Mask updates and the survey, so that the cloud sees only sums. An edge at level `sums` turns it on."""
+    neighbours: int | None = Field(default=None, ge=2, le=MAX_GROUP)
+    """How many others a node masks with; most must stay. Unset, 12 for each doubling of the group."""
+    bound: float | None = Field(default=None, ge=1e-6, le=1e9)
+    """The norm to which an update is shortened before masking. Unset, twice the model's, and at least 10."""
+
+    @model_validator(mode="after")
+    def _sums_give_a_mean(self) -> Self:
+        if self.secure and self.rule != "mean":
+            raise ValueError(f"the rule {self.rule!r} needs each node's update, which `secure` hides")
+        return self
 
 
 class FaultConfig(Section):

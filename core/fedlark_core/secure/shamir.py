@@ -20,14 +20,14 @@ _GENERATOR = 17
 
 def random_digits(*shape: int) -> Digits:
     words = np.frombuffer(secrets.token_bytes(8 * int(np.prod(shape))), "<u8")
-    return (words % np.uint64(PRIME)).astype("<u2").reshape(shape)
+    return np.asarray(words % np.uint64(PRIME), "<u2").reshape(shape)
 
 
 def split_secret(secret: Digits, holders: int, threshold: int) -> Digits:
     """A row for each holder. Any `threshold` rows give the secret, and fewer say nothing of it."""
     coefficients = np.vstack([secret, random_digits(threshold - 1, len(secret))])
     # Products are below 2^32, so doubles add them exactly.
-    return (_powers(holders, threshold) @ coefficients % PRIME).astype("<u2")
+    return np.asarray(_powers(holders, threshold) @ coefficients % PRIME, "<u2")
 
 
 def join_secret(holders: Ints, shares: Digits) -> Digits:
@@ -36,7 +36,7 @@ def join_secret(holders: Ints, shares: Digits) -> Digits:
     x = holders + 1
     below = logarithm[(x[None, :] - x[:, None]) % PRIME].sum(axis=1)
     weights = power[(logarithm[x].sum() - logarithm[x] - below) % (PRIME - 1)]
-    return (weights @ shares.astype(np.int64) % PRIME).astype("<u2")
+    return np.asarray(weights @ shares.astype(np.int64) % PRIME, "<u2")
 
 
 @lru_cache(maxsize=4)

@@ -71,8 +71,12 @@ def is_masked(task: Task[Any], up: Mapping[str, Codec]) -> bool:
 
 def refuse_unmasked(task: Task[Any], up: Mapping[str, Codec]) -> None:
     """A run that aggregates securely asks for no more than level `sums` allows, even of edges that would."""
-    says_little = task.replies_with in (type(None), Score) or allows("sums", task.sharing_level())
-    if not is_masked(task, up) and (summed_name(task) or not says_little):
+    if is_masked(task, up):
+        says_little = allows("sums", masked_level(task))
+    else:
+        is_score = task.replies_with in (type(None), Score)
+        says_little = not summed_name(task) and (is_score or allows("sums", task.sharing_level()))
+    if not says_little:
         raise RefusedError(
             f"its task {type(task).__name__!r} needs each node's own reply, "
             "and under secure aggregation there are only sums"

@@ -88,7 +88,8 @@ class MeasureFit(Task[Fits]):
     """Of the model or, with `mixes`, of each candidate `weights + mixes[i] @ directions`."""
 
     replies_with = Fits
-    needs = staticmethod(lambda task: "sums" if task.mixes is None else "updates")  # Many losses make a gradient.
+    # The losses of many candidates amount to a gradient.
+    needs = staticmethod(lambda task: "sums" if task.mixes is None else "updates")
 
     model: TrainedModel
     mixes: Float32s | None = None

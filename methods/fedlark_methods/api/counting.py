@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, Field, field_serializer, field_validator
@@ -88,10 +88,12 @@ class Names(Counted):
 
 
 class Counts(Counted):
+    summed: ClassVar[str] = "counts"
+
     counts: Float32s
 
 
-def _level(asked: Any) -> Level:
+def level_of(asked: Any) -> Level:
     return "private" if asked.noise else "updates"
 
 
@@ -115,8 +117,12 @@ def check_budget(node: Node, privacy: PrivacyConfig, batch_rows: int | None, epo
     Releases(node, privacy).check_budget(batch_rows, epochs)
 
 
-@task(level=_level)
+@task(level=level_of)
 def count_names(node: Node, columns: tuple[str, ...], noise: Noise | None) -> Names:
+    return own_names(node, columns, noise)
+
+
+def own_names(node: Node, columns: tuple[str, ...], noise: Noise | None) -> Names:
     """Of the classes, and of the values of these text columns."""
     rows, labels = node.rows.train, node.rows.train.labels
     if noise is None and node.dataset.held_out is not None:  # It may have classes that no node holds.
@@ -144,7 +150,7 @@ def count_names(node: Node, columns: tuple[str, ...], noise: Noise | None) -> Na
     return _counted(node, noise, len(columns) + 1, Names, count, failure)
 
 
-@task(level=_level)
+@task(level=level_of)
 def count_values(
     node: Node,
     columns: tuple[str, ...],
@@ -152,10 +158,12 @@ def count_values(
     edges: Floats,
     lengths: Ints,
     noise: Noise | None,
+    most_rows: float | None = None,
 ) -> Counts:
     """For each column, its cells between each two of its edges, then its missing cells.
 
     `edges` holds all the columns' edges, end to end, and `lengths` how many each has.
+    A node with more than `most_rows` scales its counts down to that many.
     """
 
     def count(deviation: float, stream: SecureStream | None) -> Counts:
@@ -168,13 +176,10 @@ def count_values(
             counts=(noisy(counts, deviation, stream) if stream else counts).astype(np.float32),
         )
 
-    return _counted(node, noise, len(columns), Counts, count)
-
-
-@task
-def measure_pixels(node: Node) -> Float32s:
-    """Each pixel's mean and variance."""
-    return np.stack([node.rows.train.values.mean(axis=0), node.rows.train.values.var(axis=0)])
+    counted = _counted(node, noise, len(columns), Counts, count)
+    if most_rows and most_rows < node.rows.sizes[0]:
+        counted.counts = counted.counts * np.float32(most_rows / node.rows.sizes[0])
+    return counted
 
 
 def _bin(cells: Float32s, edges: Floats) -> Floats:

@@ -71,4 +71,6 @@ def _pieces(key: Key) -> Iterator[bytes]:
 def _hashed(piece: bytes, cells: int) -> tuple[bytes, list[int]]:
     """Its checksum, and its cell in each third of the table."""
     digest, part = hashlib.sha256(piece).digest(), cells // _PARTS
-    return digest[-_CHECK_BYTES:], [i * part + int.from_bytes(digest[8 * i : 8 * i + 8]) % part for i in range(3)]
+    return digest[-_CHECK_BYTES:], [
+        i * part + int.from_bytes(digest[8 * i : 8 * i + 8]) % part for i in range(3)
+    ]

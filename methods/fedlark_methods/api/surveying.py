@@ -17,7 +17,7 @@ from fedlark_core.learning.encoding import Encoding, Scale, bounded_encoding, fi
 from fedlark_core.learning.fitting import Wishes
 from fedlark_core.rows import BINARY_CLASSES
 from fedlark_core.wire.records import Record
-from fedlark_methods.api import counting, sketching
+from fedlark_methods.api import counting, sketching, summing
 from fedlark_methods.api.columns import Columns, agree_on_columns
 from fedlark_methods.api.counting import PUBLIC_CLASSES, Counts, Names, Noise
 from fedlark_methods.api.histogram import CERTAIN, FIXED_EDGES, Histogram, without_lone_extremes
@@ -41,7 +41,7 @@ class Findings(Record):
 
 def survey(job: Job, private: bool = False, brief: bool = False) -> Encoding:
     """The encoding for a model that all nodes share. A DP method must ask for the private one."""
-    if (brief or job.config.survey == "brief") and not private:
+    if (brief or job.config.survey == "brief") and not (private or job.config.aggregation.secure):
         return job.once("brief-survey", Encoding, lambda: _Survey(job, False, agree_on_columns(job)).sketch())
     return findings(job, private).encoding
 
@@ -134,12 +134,8 @@ class _Survey:
 
     def _pixel_scales(self) -> dict[str, Scale]:
         """Pools the nodes' means and variances, which are far smaller than a histogram a pixel."""
-        job, names = self.job, self.columns.numeric
-        replies = job.ask(
-            counting.measure_pixels(), "measuring pixels", layout={"value": ("f4", (2, len(names)))}
-        )
-        mean = job.pooled(replies.at_least_one("the survey"))[0]
-        spread = job.pooled({node: np.abs(own[1]) + (own[0] - mean) ** 2 for node, own in replies.items()})
+        names = self.columns.numeric
+        mean, spread = summing.pooled_moments(self.job, len(names))
         return dict(
             zip(names, map(Scale, mean.tolist(), (np.sqrt(spread) + _DEVIATION_FLOOR).tolist()), strict=True)
         )
@@ -151,15 +147,22 @@ class _Survey:
         categories = dict(data.categories)
         undeclared = tuple(name for name in self.columns.text if name not in categories)
         if undeclared or (needs_classes and not classes):
-            task = counting.count_names(undeclared, self._noise(_NAMES_SHARE))
-            replies = self.job.ask(task, "counting categories").at_least_one("the survey")
-            classes = classes or (self._classes(replies) if needs_classes else ())
+            noise = self._noise(_NAMES_SHARE)
+            if self.job.config.aggregation.secure:
+                pooled = summing.pooled_names(self.job, undeclared, noise)
+                replies, rows = {"": pooled.names}, {"": pooled.rows}
+            else:
+                task = counting.count_names(undeclared, noise)
+                replies = self.job.ask(task, "counting categories").at_least_one("the survey")
+                rows = {node: self.job.nodes[node].train_rows for node in replies}
+            classes = classes or (self._classes(replies, rows) if needs_classes else ())
             for name in undeclared:
                 by_node = {node: reply.categories.get(name, {}) for node, reply in replies.items()}
                 categories[name] = self._union(by_node, MAX_CATEGORIES, f"values in the column {name!r}")
         return classes or (), {name: categories[name] for name in self.columns.text}
 
-    def _classes(self, replies: Replies[Names]) -> tuple[str, ...]:
+    def _classes(self, replies: Mapping[str, Names], own_rows: dict[str, int]) -> tuple[str, ...]:
+        """A secure sum stands here as the reply of one node."""
         noise = _usual_noise(replies)
         shown = {
             node: {name: n for name, n in reply.classes.items() if n > CERTAIN * noise}
@@ -170,7 +173,8 @@ class _Survey:
             stray = min(set(shown[odd[0]]) - set(BINARY_CLASSES))
             cause = f"its label holds {stray!r}, and every other node's only 0 and 1"
             self.job.exclude({odd[0]: f"{cause}: correct it, or list the classes in data.classes"})
-        by_node = {node: reply.classes for node, reply in replies.items() if node in self.job.nodes}
+            del own_rows[odd[0]]
+        by_node = {node: replies[node].classes for node in own_rows}
         counts = Counter[str]()
         for own in by_node.values():
             counts.update(own)
@@ -178,7 +182,7 @@ class _Survey:
         phantoms = {name for name in PUBLIC_CLASSES if counts[name] <= (CERTAIN - 1) * noise}
         named = {node: {name: 1.0 for name in own if name not in phantoms} for node, own in by_node.items()}
         found = self._union(named, MAX_CLASSES, "classes")
-        rows = sum(self.job.nodes[node].train_rows for node in by_node if node in self.job.nodes)
+        rows = sum(own_rows[node] for node in by_node if not node or node in self.job.nodes)
         binary_rows = sum(counts[name] for name in BINARY_CLASSES)
         may_be_binary = not self.columns.text_label and binary_rows > rows / 2 - CERTAIN * noise
         if may_be_binary and set(found) <= set(BINARY_CLASSES):
@@ -212,7 +216,39 @@ class _Survey:
         """Each column's distribution, and the columns in which cells are missing."""
         if not columns:
             return {}, set()
-        replies = self._count(columns, [FIXED_EDGES] * len(columns))
+        counts, noise = self._totals(columns, [FIXED_EDGES] * len(columns), is_first=True)
+        flagged = {name for name, column in zip(columns, counts, strict=True) if column[-1] > CERTAIN * noise}
+        histograms = [Histogram.first(column[:-1], noise) for column in counts]
+        for _ in range(_REFINEMENTS):
+            edges = [histogram.finer_edges() for histogram in histograms]
+            counts, noise = self._totals(columns, edges)
+            histograms = [
+                histogram.refined(finer, column[:-1], noise)
+                for histogram, finer, column in zip(histograms, edges, counts, strict=True)
+            ]
+        return dict(zip(columns, histograms, strict=True)), flagged
+
+    def _totals(
+        self, columns: tuple[str, ...], edges: list[Floats], is_first: bool = False
+    ) -> tuple[list[Floats], float]:
+        """Each column's counts over all nodes, and the deviation of their noise."""
+        job, lengths = self.job, np.array([len(column) for column in edges])
+        if not job.config.aggregation.secure:
+            replies = self._count(columns, edges)
+            if is_first:
+                self._erase_lone_extremes(columns, replies)
+            return self._summed(replies, edges)
+        most_rows = _MOST_WEIGHT * float(np.median([own.train_rows for own in job.nodes.values()]))
+        task = counting.count_values(
+            columns, self.columns.units, np.concatenate(edges), lengths, self._noise(_VALUES_SHARE), most_rows
+        )
+        replies, total = job.total(task, int(lengths.sum()), "surveying columns")
+        weights = [min(most_rows / job.nodes[node].train_rows, 1) for node in replies]
+        return np.split(total, np.cumsum(lengths)[:-1]), _usual_noise(replies) * float(
+            np.linalg.norm(weights)
+        )
+
+    def _erase_lone_extremes(self, columns: tuple[str, ...], replies: Replies[Counts]) -> None:
         nodes = list(replies)
         for index, name in enumerate(columns):
             cells = [reply.counts.reshape(len(columns), -1)[index, :-1] for reply in replies.values()]
@@ -221,17 +257,6 @@ class _Survey:
                     f"On node {nodes[lone]!r} the column {name!r} is far larger than on any other, "
                     "so it had no say in the scaling. Is it in another unit?"
                 )
-        counts, noise = self._summed(replies, [FIXED_EDGES] * len(columns))
-        flagged = {name for name, column in zip(columns, counts, strict=True) if column[-1] > CERTAIN * noise}
-        histograms = [Histogram.first(column[:-1], noise) for column in counts]
-        for _ in range(_REFINEMENTS):
-            edges = [histogram.finer_edges() for histogram in histograms]
-            counts, noise = self._summed(self._count(columns, edges), edges)
-            histograms = [
-                histogram.refined(finer, column[:-1], noise)
-                for histogram, finer, column in zip(histograms, edges, counts, strict=True)
-            ]
-        return dict(zip(columns, histograms, strict=True)), flagged
 
     def _count(self, columns: tuple[str, ...], edges: list[Floats]) -> Replies[Counts]:
         """Each node's counts of each column, its missing cells last. One that miscounts is left out."""
@@ -250,7 +275,6 @@ class _Survey:
         return replies.at_least_one("the survey")
 
     def _summed(self, replies: Replies[Counts], edges: list[Floats]) -> tuple[list[Floats], float]:
-        """Each column's counts over all nodes, and the deviation of their noise."""
         rows = np.array([self.job.nodes[node].train_rows for node in replies])
         weights = np.minimum(_MOST_WEIGHT * np.median(rows) / rows, 1)
         total = sum(weight * reply.counts for weight, reply in zip(weights, replies.values(), strict=True))
@@ -258,6 +282,6 @@ class _Survey:
         return np.split(total, ends[:-1]), _usual_noise(replies) * float(np.linalg.norm(weights))
 
 
-def _usual_noise(replies: Replies[Any]) -> float:
+def _usual_noise(replies: Mapping[str, Any]) -> float:
     """All nodes add the same noise; the median keeps a faulty one from claiming more."""
     return float(np.median([reply.noise for reply in replies.values()]))

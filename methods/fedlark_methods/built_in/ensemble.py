@@ -18,7 +18,7 @@ def ensemble(job: api.Job) -> api.Outcome:
     return api.Outcome(scores=job.ask(vote(model, job.config.privacy), "voting"))
 
 
-@api.task
+@api.task(level="sums")
 def vote(node: api.Node, shared: api.TrainedModel, privacy: api.PrivacyConfig) -> api.Score:
     models, test = [shared, *map(node.kept, _OWN_METHODS)], node.rows.test
     classes = sorted({name for model in models for name in model.encoding.classes})

@@ -39,12 +39,12 @@ def _sized(job: api.Job, own: Own) -> dict[str, Any]:
     return {"row_flops": min(max(statistics.median(counts.values()), 1), 1e13)} if counts else {}
 
 
-@api.task
+@api.task(level="sums")
 def count_flops(node: api.Node, own: Own) -> float:
     return api.row_flops(own.blueprint(node)).training
 
 
-@api.task
+@api.task(level="sums")
 async def train_alone(node: api.Node, own: Own, recipe: api.Recipe) -> api.Score:
     """It is above level `private`: one training row can change every prediction, so the score betrays it."""
     start = own.blueprint(node).initial(node.seed("initial"))

@@ -50,8 +50,11 @@ class SecureSum(Generic[R]):
         name = steps.summed_name(task)
         if name is None:
             raise FedlarkError(f"the reply of the task {type(task).__name__!r} names no vector as `summed`")
+        steps.refuse_unmasked(task, {name: codec})
         if len(nodes) > MAX_GROUP:
-            raise RefusedError(f"a secure sum takes at most {MAX_GROUP:,} nodes, and was given {len(nodes):,}")
+            raise RefusedError(
+                f"a secure sum takes at most {MAX_GROUP:,} nodes, and was given {len(nodes):,}"
+            )
         self._run, self._address, self._task, self._options, self._name = run, address, task, options, name
         self._codec = codec.model_copy(update={"nodes": max(len(nodes), 1)})
         self._place = dict(zip(nodes, run.places(nodes).tolist(), strict=True))
@@ -111,7 +114,7 @@ class SecureSum(Generic[R]):
         circle = generator_for(run.config.seed, "ring", self._address.exchange).permutation(sorted(keys))
         ring = Ring(circle.tolist(), count, self.least)
         sealed = self._shared_secrets(ring, keys, session)
-        if not ring.can_unmask(sealed, sealed):
+        if not (sealed and ring.can_unmask(sealed, sealed)):
             return None
         words, group, made = self._masked_sum(ring, sealed, session, send)
         if not (group and ring.can_unmask(sealed, group)):

@@ -46,7 +46,10 @@ class Ring:
         for node in sharers:
             rows = [(row, one) for row, one in enumerate(self.holders[node]) if one in votes]
             shares = np.array([votes[one][self._row[one][node]] for _, one in rows])
-            if len(rows) < self.threshold or len(good := np.flatnonzero(shares[:, 0] < PRIME)) < self.threshold:
+            if (
+                len(rows) < self.threshold
+                or len(good := np.flatnonzero(shares[:, 0] < PRIME)) < self.threshold
+            ):
                 return None
             used = good[: self.threshold]
             found[node] = join_secret(np.array([row for row, _ in rows])[used], shares[used])

@@ -61,7 +61,9 @@ def sum_updates(
     if not isinstance(into, Mean):
         rule = run.config.aggregation.rule
         what = "the method" if into is None or rule == "mean" else f"aggregation.rule = {rule!r}"
-        raise RefusedError(f"{what} needs each node's update, and under secure aggregation there are only sums")
+        raise RefusedError(
+            f"{what} needs each node's update, and under secure aggregation there are only sums"
+        )
     rows = {node: run.summaries[node].train_rows for node in nodes}
     if into.weights and any(into.weights[node] != own for node, own in rows.items()):
         raise RefusedError("in a secure sum the nodes weigh themselves, either equally or by their rows")

@@ -125,7 +125,7 @@ def _offered(node: api.Node, upload: Upload) -> api.Examples:
     return api.Examples(x, y)
 
 
-@api.task(level=lambda asked: "updates" if asked.fine_tune else "private")
+@api.task(level=lambda asked: "sums" if asked.fine_tune else "private")
 async def distil(
     node: api.Node,
     teacher: api.TrainedModel,

@@ -26,7 +26,7 @@ _BATCH_NODES = 16
 """Nodes adapted at a time, which bounds the memory for their stops and resampled rows."""
 
 
-@task(batch_nodes=_BATCH_NODES)
+@task(level="sums", batch_nodes=_BATCH_NODES)
 async def adapt(node: Node, shared: TrainedModel, tuning: Recipe, recency: float) -> Score:
     """Goes the way twice: on the training rows, to judge the stops; and with the validation rows, to use."""
     training, validation = node.examples(shared.encoding)
