@@ -1,8 +1,10 @@
 """The edge agent, apart from any transport: it holds nodes and answers orders for them."""
 
+import gc
 import inspect
 import logging
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -30,10 +32,11 @@ from fedlark_edge.node import Holding, Node
 from fedlark_edge.options import EdgeOptions
 from fedlark_edge.packing import Rebuilder, packed
 from fedlark_edge.snapshots import load_snapshot, save_snapshot
-from fedlark_edge.stacking import run_in_step, together
+from fedlark_edge.stacking import run_in_step
 from fedlark_edge.state import NodeState
 
 log = logging.getLogger(__name__)
+_MANY_NODES, _YOUNG_OBJECTS = 500, 20_000
 
 
 @dataclass
@@ -117,9 +120,10 @@ class Agent:
         """Replies that answer once for each node. Only a fault in the code itself is raised."""
         waiting, self.context = set(order.nodes), order.context or self.context
         try:
-            for reply in self._replies(order):
-                waiting.difference_update(reply.nodes)
-                yield reply
+            with _collecting_seldom() if len(order.nodes) >= _MANY_NODES else nullcontext():
+                for reply in self._replies(order):
+                    waiting.difference_update(reply.nodes)
+                    yield reply
         except FedlarkError as error:
             yield from (_declined(node, error) for node in sorted(waiting))
 
@@ -154,6 +158,8 @@ class Agent:
             with Commits() as commits:
                 ids = order.nodes[start : start + kind.batch_nodes]
                 nodes = [self._node(opened, order, node, commits if len(ids) > 1 else None) for node in ids]
+                for node in nodes:
+                    node.known = nodes[0].known
                 ended = run_in_step({node.id: _make(node, rebuilder, handler, packing) for node in nodes})
                 results = (
                     _declined(id_, made) if isinstance(made, FedlarkError) else made for id_, made in ended
@@ -211,14 +217,19 @@ async def _make(node: Node, rebuilder: Rebuilder, handler: Callable[..., Any], p
     tensors |= {name: packed(node, task, name, codec, tensors[name]) for name, codec in packing.up.items()}
     if node.memory:
         node.memory.save()
-    if node.store.commits and node.id in node.store.commits.latest:
-        await together(_let_others_write, None, None)
-        node.store.settle()  # No reply leaves before what it stands on is on disk.
+    await node.written()  # No reply leaves before what it stands on is on disk.
     return Made(node, facts_json, tensors)
 
 
-def _let_others_write(_: None, nodes: list[None]) -> list[None]:
-    return nodes
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Or else Python takes each batch's objects for lasting ones, and so keeps walking all nodes' objects."""
+    before = gc.get_threshold()[0]
+    gc.set_threshold(before and max(before, _YOUNG_OBJECTS))
+    try:
+        yield
+    finally:
+        gc.set_threshold(before)
 
 
 def _declined(node: str, error: FedlarkError) -> Reply:

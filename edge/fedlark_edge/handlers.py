@@ -14,6 +14,7 @@ from fedlark_core.radio.csi import Csi
 from fedlark_core.results import HeldOut, NodeSummary, Score
 from fedlark_core.seeds import seed_for
 from fedlark_core.tasks import basic, handles
+from fedlark_edge import bulk
 from fedlark_edge.baselines import baselines
 from fedlark_edge.gallery import gallery
 from fedlark_edge.node import Examples, Node
@@ -77,14 +78,11 @@ def _with_path_loss(reports: list[Csi | None], radio: RadioConfig) -> list[Csi |
 
 @handles(basic.Train)
 async def train(node: Node, task: basic.Train) -> basic.Update:
-    model = task.model
+    model, monitor = task.model, None
     trained = await node.train(model, task.recipe, correction=task.correction)
-    reply = basic.Update(update=trained.weights - model.weights)
     if task.monitor:
-        training, validation = node.examples(model.encoding)
-        x, y = validation if len(validation.y) else training
-        reply.monitor = np.array(model.blueprint.monitor(node.outputs(model, x), y), np.float32)
-    return reply
+        monitor = np.array(await bulk.monitor(node, model), np.float32)
+    return basic.Update(update=trained.weights - model.weights, monitor=monitor)
 
 
 @handles(basic.MeasureFit)
@@ -99,15 +97,17 @@ def measure_fit(node: Node, task: basic.MeasureFit) -> basic.Fits:
 
 
 @handles(basic.Evaluate)
-def evaluate(node: Node, task: basic.Evaluate) -> Score:
+async def evaluate(node: Node, task: basic.Evaluate) -> Score:
     if node.options.keep_global_models:
         node.keep(task.model)
-    return Releases(node, task.privacy).score(task.model)
+    if node.is_private:
+        return Releases(node, task.privacy).score(task.model)
+    return await bulk.score(node, task.model)
 
 
 @handles(basic.ScoreExactly)
-def score_exactly(node: Node, task: basic.ScoreExactly) -> Score:
-    return node.score(task.model)
+async def score_exactly(node: Node, task: basic.ScoreExactly) -> Score:
+    return await bulk.score(node, task.model)
 
 
 @handles(basic.ScoreHeldOut)

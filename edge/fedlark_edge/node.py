@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,9 +12,9 @@ from fedlark_core.config.model import Recipe
 from fedlark_core.errors import RefusedError, SkipError
 from fedlark_core.learning import windows
 from fedlark_core.learning.encoding import Encoding
-from fedlark_core.learning.flops import row_flops
+from fedlark_core.learning.flops import RowFlops, row_flops
 from fedlark_core.learning.objectives import Fit, Objective, Targets
-from fedlark_core.learning.trained_model import TrainedModel
+from fedlark_core.learning.trained_model import Blueprint, TrainedModel
 from fedlark_core.learning.training.inputs import DpSgd, Trained, Training
 from fedlark_core.results import Score
 from fedlark_core.seeds import seed_for
@@ -27,6 +26,11 @@ from fedlark_edge.serving.kept import model_key
 from fedlark_edge.stacking import together
 from fedlark_edge.state import NodeState
 
+if TYPE_CHECKING:
+    from fedlark_core.learning.models.architecture import Architecture
+
+S = TypeVar("S")
+T = TypeVar("T")
 RESIDUAL = "__rest__"
 
 
@@ -42,6 +46,18 @@ class Examples(NamedTuple):
 
     def joined(self, other: "Examples") -> "Examples":
         return Examples(windows.joined([self.x, other.x]), np.concatenate([self.y, other.y]))
+
+
+class Traits(NamedTuple):
+    """What follows from a blueprint."""
+
+    architecture: "Architecture"
+    objective: Objective
+    flops: RowFlops
+
+    @classmethod
+    def of(cls, blueprint: Blueprint) -> "Traits":
+        return cls(blueprint.architecture, blueprint.objective, row_flops(blueprint))
 
 
 @dataclass
@@ -75,6 +91,8 @@ class Node:
     """Add to it for work that the methods here did not do."""
     epsilon: float | None = None
     memory: Memory | None = None
+    known: dict[int, tuple[Any, Any]] = field(default_factory=dict)
+    """What has been worked out about an object, by its id. The nodes of a batch share it."""
 
     @property
     def rows(self) -> NodeRows:
@@ -87,7 +105,7 @@ class Node:
         self.memory = self.memory or Memory(self.store, self.order)
         return self.memory.arrays
 
-    @cached_property
+    @property
     def is_private(self) -> bool:
         """True if even statistics and scores may leave only as DP releases."""
         return self.options.share == "private"
@@ -101,11 +119,28 @@ class Node:
         """For this node and round. It is the same in every method, so that they meet the same luck."""
         return seed_for(self.run_seed, self.order.round, self.id, purpose)
 
+    def traits(self, blueprint: Blueprint) -> Traits:
+        return self._derived(blueprint, Traits.of)
+
+    async def written(self) -> None:
+        """Returns once all that it has stored is on disk. Nodes that await this wait together."""
+        if self.store.commits and self.id in self.store.commits.latest:
+            await together(_nothing, None, None)
+            self.store.settle()
+
+    def _derived(self, source: S, derive: Callable[[S], T]) -> T:
+        if id(source) not in self.known:
+            self.known[id(source)] = source, derive(source)  # Holding the source keeps its id its own.
+        found: T = self.known[id(source)][1]
+        return found
+
     def examples(self, encoding: Encoding) -> tuple[Examples, Examples]:
         """The training and validation rows, less those of an unknown class. Do not write to the arrays."""
         holding = self.hold(self.store)
         # The same task gives the same object. Comparing as JSON minds the order of the columns.
-        if holding.encoding is not encoding and holding.encoding_json != (text := encoding.model_dump_json()):
+        if holding.encoding is not encoding and holding.encoding_json != (
+            text := self._derived(encoding, Encoding.model_dump_json)
+        ):
             parts = []
             for rows in (holding.rows.train, holding.rows.validation):
                 x, y = encoding.features(rows), encoding.labels(rows)
@@ -139,16 +174,10 @@ class Node:
             raise SkipError("none of its training rows has a known class")
         steps = self.steps if steps is None else steps
         training = Training(model.weights, x, y, steps, self.seed(purpose), validation, correction, privacy)
-        blueprint, options = model.blueprint, self.options
-        shared = (
-            blueprint.architecture,
-            recipe,
-            options.device,
-            options.threads,
-            objective or blueprint.objective,
-        )
+        options, (architecture, usual, flops) = self.options, self.traits(model.blueprint)
+        shared = architecture, recipe, options.device, options.threads, objective or usual
         trained = await together(_train_stacked, shared, training)
-        flops, epochs = row_flops(blueprint), math.ceil(trained.rows / max(len(y), 1))
+        epochs = math.ceil(trained.rows / max(len(y), 1))
         self.rows_processed += trained.rows
         self.flops += (
             trained.rows * flops.training + epochs * len(validation.y if validation else ()) * flops.forward
@@ -157,7 +186,7 @@ class Node:
 
     def outputs(self, model: TrainedModel, x: Float32s) -> Float32s:
         """For encoded rows."""
-        self.flops += len(x) * row_flops(model.blueprint).forward
+        self.flops += len(x) * self.traits(model.blueprint).flops.forward
         return model.outputs(x, self.options.device)
 
     def fit(self, model: TrainedModel, examples: Examples) -> Fit:
@@ -191,6 +220,10 @@ class Node:
         if blob is None:
             raise SkipError(f"it has no {method} model")
         return TrainedModel.from_bytes(blob)
+
+
+def _nothing(_: None, items: list[None]) -> list[None]:
+    return items
 
 
 def _train_stacked(shared: Any, trainings: list[Training]) -> list[Trained]:

@@ -84,6 +84,7 @@ class Releases:
                 "work": np.array([node.rows_processed, node.flops]),
             }
             released = store.release(series, each_step * steps, save_tensors(made), step)
+            await node.written()
         sent = load_tensors(released)
         node.rows_processed, node.flops = int(sent["work"][0]), float(sent["work"][1])
         self.report(node.order.method)

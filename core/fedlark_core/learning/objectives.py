@@ -75,19 +75,32 @@ class CrossEntropy(Objective):
         return Fit(float(self.row_losses(outputs, y).mean()), float((outputs.argmax(1) == y).mean()))
 
     def metrics(self, outputs: Float32s, y: Targets) -> dict[str, float]:
-        probabilities = softmax(outputs)
-        correct = probabilities.argmax(axis=1) == y
-        of_truth = np.where(y >= 0, probabilities[np.arange(len(y)), y], 0)
-        present = np.bincount(y + 1)
-        recalls = np.bincount(y + 1, weights=correct)[present > 0] / present[present > 0]
-        return {
-            "accuracy": float(correct.mean()),
-            "balanced_accuracy": float(recalls.mean()),
-            "log_loss": float(-np.log(np.maximum(of_truth, _LEAST_PROBABILITY)).mean()),
-        }
+        return class_metrics(outputs, y, [len(y)])[0]
 
 
 CLASSIFICATION = CrossEntropy()
+
+
+def class_metrics(outputs: Float32s, y: Targets, lengths: list[int]) -> list[dict[str, float]]:
+    """Of each run of rows, with these lengths."""
+    probabilities, width = softmax(outputs), outputs.shape[1] + 1
+    correct = probabilities.argmax(axis=1) == y
+    of_truth = np.where(y >= 0, probabilities[np.arange(len(y)), y], 0)
+    runs = np.repeat(np.arange(len(lengths)), lengths)
+    present, hits = (
+        np.bincount(runs * width + y + 1, weights, len(lengths) * width).reshape(-1, width)
+        for weights in (None, correct)
+    )
+    losses = np.bincount(runs, -np.log(np.maximum(of_truth, _LEAST_PROBABILITY)), len(lengths))
+    columns = (
+        hits.sum(axis=1) / lengths,
+        (hits / np.maximum(present, 1)).sum(axis=1) / np.count_nonzero(present, axis=1),
+        losses / lengths,
+    )
+    return [
+        {"accuracy": accuracy, "balanced_accuracy": balanced, "log_loss": loss}
+        for accuracy, balanced, loss in np.transpose(columns).tolist()
+    ]
 
 
 def softmax(logits: Float32s) -> Floats:

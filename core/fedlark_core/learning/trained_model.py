@@ -1,7 +1,7 @@
 """A model with all that it needs to read rows, and its stored form."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -113,7 +113,7 @@ class TrainedModel:
     weights: Float32s
 
     def with_weights(self, weights: Float32s) -> "TrainedModel":
-        return replace(self, weights=weights)
+        return TrainedModel(self.blueprint, weights)
 
     @property
     def encoding(self) -> Encoding:

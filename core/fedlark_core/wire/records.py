@@ -49,7 +49,7 @@ def split(record: BaseModel, blueprints: list[str] | None = None) -> tuple[str, 
 
 def join(kind: type[M], text: str, tensors: Tensors, blueprints: Sequence[str] = ()) -> M:
     """Raises ValueError if they do not make such a record."""
-    document = json.loads(text or "{}")
+    document = json.loads(text) if text else {}
     try:
         for path, array in tensors.items():
             *parents, name = path.split(".")

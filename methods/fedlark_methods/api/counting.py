@@ -17,6 +17,7 @@ from fedlark_core.secure_random import SecureStream
 from fedlark_core.tasks import task
 from fedlark_core.units import UNITS
 from fedlark_core.wire.records import Record, pack, unpack
+from fedlark_edge.bulk import histograms
 from fedlark_edge.node import Node
 from fedlark_edge.privacy.counts import frequent_names, noisy
 from fedlark_edge.releases import Releases
@@ -151,7 +152,7 @@ def own_names(node: Node, columns: tuple[str, ...], noise: Noise | None) -> Name
 
 
 @task(level=level_of)
-def count_values(
+async def count_values(
     node: Node,
     columns: tuple[str, ...],
     units: dict[str, str],
@@ -160,17 +161,11 @@ def count_values(
     noise: Noise | None,
     most_rows: float | None = None,
 ) -> Counts:
-    """For each column, its cells between each two of its edges, then its missing cells.
-
-    `edges` holds all the columns' edges, end to end, and `lengths` how many each has.
-    A node with more than `most_rows` scales its counts down to that many.
-    """
+    """As `histograms` gives them. A node with more than `most_rows` scales its counts down to that many."""
+    rows = node.rows.train
+    counts = await histograms([rows.cells(name, units.get(name)) for name in columns], edges, lengths)
 
     def count(deviation: float, stream: SecureStream | None) -> Counts:
-        own_edges = zip(columns, np.split(edges, np.cumsum(lengths)[:-1]), strict=True)
-        counts = np.concatenate(
-            [_bin(node.rows.train.cells(name, units.get(name)), own) for name, own in own_edges]
-        )
         return Counts(
             noise=deviation,
             counts=(noisy(counts, deviation, stream) if stream else counts).astype(np.float32),
@@ -180,13 +175,6 @@ def count_values(
     if most_rows and most_rows < node.rows.sizes[0]:
         counted.counts = counted.counts * np.float32(most_rows / node.rows.sizes[0])
     return counted
-
-
-def _bin(cells: Float32s, edges: Floats) -> Floats:
-    """Each cell counts at most once, whatever the edges are."""
-    missing = np.isnan(cells)
-    between = np.bincount(np.searchsorted(edges, cells[~missing], "right"), minlength=len(edges) + 1)[1:-1]
-    return np.append(between, float(missing.sum()))
 
 
 def _counted(

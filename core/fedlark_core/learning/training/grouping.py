@@ -46,9 +46,10 @@ class Grouping(NamedTuple):
 def groups(
     architecture: Architecture, samplers: dict[int, Sampler], device: str, threads: int
 ) -> list[Grouping]:
-    """Long trainings go together, and first, so that threads finish together."""
+    """Long trainings go together, and first, so that threads finish together. Like sizes pad less."""
     by_kind = defaultdict(list)
-    for number in sorted(samplers, key=lambda number: -samplers[number].training.steps):
+    sizes = {number: (each.training.steps, len(each.training.y)) for number, each in samplers.items()}
+    for number in sorted(sizes, key=sizes.__getitem__, reverse=True):
         by_kind[_kind(architecture, samplers[number])].append(number)
     found = []
     for kind, numbers in by_kind.items():
