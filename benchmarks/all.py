@@ -20,7 +20,8 @@ if __name__ == "__main__":
         ["predict.py"],
         ["status_latency.py"],
         ["many_agents.py"],
-        ["commands.py", "many-nodes"],
+        ["scale.py", "fedavg"],
+        ["scale.py", "runs"],
         ["commands.py", "features"],
     ]
     print("| work | fedlark | against | ratio or target |\n|---|---|---|---|")

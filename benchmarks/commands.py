@@ -1,6 +1,6 @@
 """Wall time and peak memory of whole commands, as users type them.
 
-python benchmarks/commands.py start-up | features | colosseum PATH | many-nodes | paper-scale
+python benchmarks/commands.py start-up | features | colosseum PATH | paper-scale
 """
 
 import json
@@ -68,17 +68,6 @@ def colosseum(scratch, path):
     run("`fedlark run paper` on Colosseum", "under 360 s", scratch, "paper", "--data", path)
 
 
-def many_nodes(scratch):
-    settings = {
-        "data__nodes": 10_000,
-        "data__rows": 500,
-        "rounds": 3,
-        "local_epochs": 1,
-        "methods": ["fedavg"],
-    }
-    run("FedAvg on 10,000 nodes, 3 rounds, with its report", "under 4 GB", scratch, **settings)
-
-
 def paper_scale(scratch):
     # In a process of its own, as a child's peak memory starts from its parent's.
     writer = "import pathlib, sys, support.sc2 as s; s.write_sc2(pathlib.Path(sys.argv[1]), rows=24_510)"
@@ -89,6 +78,6 @@ def paper_scale(scratch):
 
 
 if __name__ == "__main__":
-    groups = {group.__name__: group for group in (start_up, features, colosseum, many_nodes, paper_scale)}
+    groups = {group.__name__: group for group in (start_up, features, colosseum, paper_scale)}
     with TemporaryDirectory() as folder:
         groups[sys.argv[1].replace("-", "_")](Path(folder), *sys.argv[2:])
