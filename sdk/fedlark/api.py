@@ -86,7 +86,7 @@ def run(
         options = EdgeOptions(
             state_dir=folder.absolute() / run_folder.STATE,
             share=share,
-            channel=open_channel(csi),
+            channel=open_channel(csi, record.config.radio),
             share_position=True,
             on_setting=on_setting,
             keep_global_models=False,

@@ -21,6 +21,7 @@ from fedlark_core.wire.home import Home
 
 if TYPE_CHECKING:
     from fedlark_core.config.devices import DevicesConfig
+    from fedlark_core.config.trace import TraceReading
     from fedlark_core.wire.messages import Reading
 
 log = logging.getLogger(__name__)
@@ -136,7 +137,7 @@ def edge(
         typer.Option(
             "--set",
             metavar="KEY=VALUE",
-            help="data.KEY: how your data are read  [env var: FEDLARK_SET]; devices.KEY: your hardware.",
+            help="data.KEY, radio.trace_KEY: how your files are read  [env var: FEDLARK_SET]; devices.KEY: your hardware.",
         ),
     ] = None,
     share: Annotated[Level, _option("share", "What may leave a node.")] = "updates",
@@ -164,7 +165,7 @@ def edge(
     if epsilon_cap is not None and not 0 < epsilon_cap < float("inf"):
         raise FedlarkError(f"--epsilon-cap {epsilon_cap:g}: it must be above 0 and finite")
     sources = _sources(data or [_data_from_variable()])
-    reading, hardware = _operators_settings(assignments or [])
+    reading, hardware, trace = _operators_settings(assignments or [])
     os.environ.setdefault("OMP_NUM_THREADS", str(threads))
     _begin(log_json, plugins or [], device)
     from fedlark_core.wire.channels import check_address
@@ -185,7 +186,7 @@ def edge(
         state_dir=state or Home().edge,
         share=share,
         epsilon_cap=epsilon_cap,
-        channel=open_channel(channel_option(csi)),
+        channel=open_channel(channel_option(csi), trace),
         share_position=share_position,
         hardware=hardware,
         on_setting=load_function(hook) if hook else None,
@@ -214,18 +215,21 @@ def _from_variable() -> dict[str, Any]:
     return parse_assignments(filter(None, _BETWEEN_ASSIGNMENTS.split(text)))
 
 
-def _operators_settings(assignments: list[str]) -> tuple["Reading", "DevicesConfig"]:
+def _operators_settings(assignments: list[str]) -> tuple["Reading", "DevicesConfig", "TraceReading"]:
     """The variable is shared with the cloud, so its other keys are passed over."""
     from fedlark_core.config.build import build_config, parse_assignments
+    from fedlark_core.config.trace import TraceReading
     from fedlark_core.wire.messages import Reading
 
     def is_reading(key: str) -> bool:
-        return key.partition(".")[0] in ("data", "seed")
+        section, name, *_ = f"{key}.".split(".")
+        return section in ("data", "seed") or (section == "radio" and name in TraceReading.model_fields)
 
     given = parse_assignments(assignments)
     if other := [key for key in given if not (is_reading(key) or key.startswith("devices."))]:
         raise FedlarkError(
-            f"an edge takes only data.*, devices.KEY and seed: {other[0]!r} is a setting of a run"
+            f"{other[0]!r} is a setting of a run: an edge takes only data.*, devices.KEY, seed, "
+            "and the radio.trace_* keys that say how its trace is read"
         )
     shared = {key: value for key, value in _from_variable().items() if is_reading(key)}
     config = build_config("frames", shared, given)
@@ -234,7 +238,7 @@ def _operators_settings(assignments: list[str]) -> tuple["Reading", "DevicesConf
             raise FedlarkError(
                 f"an edge declares numbers, as in devices.p_max_w=0.2: devices.{key} is not one"
             )
-    return Reading(data=config.data, seed=config.seed), config.devices
+    return Reading(data=config.data, seed=config.seed), config.devices, config.radio
 
 
 def _data_from_variable() -> str:
