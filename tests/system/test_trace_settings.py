@@ -3,6 +3,7 @@
 import pytest
 
 import fedlark
+from fedlark_core.errors import FedlarkError
 from support.deployment import Deployment
 from support.engine import SMALL
 
@@ -30,6 +31,9 @@ def test_a_deployed_edge_follows_its_own_settings_and_not_the_runs(trace, tmp_pa
     with Deployment(tmp_path) as deployment:
         deployment.start_servers()
         deployment.start_edge("edge", "--csi", trace, "--set", "radio.trace_columns.rsrp_dbm=Strength")
-        run_id = deployment.submit(SMALL | {"radio.trace_columns.rsrp_dbm": "Secret"})
+        other = deployment.submit(SMALL | {"radio.trace_columns.rsrp_dbm": "Secret"})
+        with pytest.raises(FedlarkError, match="cannot change how an edge reads its trace"):
+            deployment.client.wait(other)
+        run_id = deployment.submit(SMALL)
         deployment.result(run_id)
         assert_replays_strength(deployment.client.rounds(run_id))

@@ -137,7 +137,8 @@ def edge(
         typer.Option(
             "--set",
             metavar="KEY=VALUE",
-            help="data.KEY, radio.trace_KEY: how your files are read  [env var: FEDLARK_SET]; devices.KEY: your hardware.",
+            help="data.KEY, radio.trace_KEY: how your files are read  [env var: FEDLARK_SET]; "
+            "devices.KEY: your hardware.",
         ),
     ] = None,
     share: Annotated[Level, _option("share", "What may leave a node.")] = "updates",
