@@ -1,10 +1,8 @@
 """The edge agent, apart from any transport: it holds nodes and answers orders for them."""
 
-import gc
 import inspect
 import logging
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,7 @@ from pydantic import ValidationError
 
 import fedlark_edge.adoption
 import fedlark_edge.handlers  # noqa: F401  (registers them)
+from fedlark_core.collector import collecting_for
 from fedlark_core.config.build import explain
 from fedlark_core.errors import FedlarkError, RefusedError, SkipError
 from fedlark_core.tasks import HANDLERS
@@ -36,7 +35,6 @@ from fedlark_edge.stacking import run_in_step
 from fedlark_edge.state import NodeState
 
 log = logging.getLogger(__name__)
-_MANY_NODES, _YOUNG_OBJECTS = 500, 20_000
 
 
 @dataclass
@@ -120,7 +118,7 @@ class Agent:
         """Replies that answer once for each node. Only a fault in the code itself is raised."""
         waiting, self.context = set(order.nodes), order.context or self.context
         try:
-            with _collecting_seldom() if len(order.nodes) >= _MANY_NODES else nullcontext():
+            with collecting_for(len(order.nodes)):
                 for reply in self._replies(order):
                     waiting.difference_update(reply.nodes)
                     yield reply
@@ -219,17 +217,6 @@ async def _make(node: Node, rebuilder: Rebuilder, handler: Callable[..., Any], p
         node.memory.save()
     await node.written()  # No reply leaves before what it stands on is on disk.
     return Made(node, facts_json, tensors)
-
-
-@contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """Or else Python takes each batch's objects for lasting ones, and so keeps walking all nodes' objects."""
-    before = gc.get_threshold()[0]
-    gc.set_threshold(before and max(before, _YOUNG_OBJECTS))
-    try:
-        yield
-    finally:
-        gc.set_threshold(before)
 
 
 def _declined(node: str, error: FedlarkError) -> Reply:

@@ -143,10 +143,8 @@ class Plan:
 
     def setting(self, index: int) -> Setting:
         """What one node's device is told."""
-        f_hz, p_w, relayed, steps = (
-            own[index].item() for own in (self.f_hz, self.p_w, self.relayed, self.steps)
-        )
-        return Setting(f_hz, p_w, relayed, steps, self.eta)
+        f_hz, p_w = self.f_hz.item(index), self.p_w.item(index)
+        return Setting(f_hz, p_w, self.relayed.item(index), self.steps.item(index), self.eta)
 
 
 def arrays_of(record: object) -> dict[str, NDArray[Any]]:

@@ -1,6 +1,5 @@
 """Typed values with arrays in them, as a JSON document beside named tensors."""
 
-import json
 import lzma
 from collections.abc import Sequence
 from functools import cache, lru_cache
@@ -8,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, create_model
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from fedlark_core.arrays import Tensors
 from fedlark_core.learning.trained_model import Blueprint, TrainedModel
@@ -49,7 +48,7 @@ def split(record: BaseModel, blueprints: list[str] | None = None) -> tuple[str, 
 
 def join(kind: type[M], text: str, tensors: Tensors, blueprints: Sequence[str] = ()) -> M:
     """Raises ValueError if they do not make such a record."""
-    document = json.loads(text) if text else {}
+    document = from_json(text) if text else {}
     try:
         for path, array in tensors.items():
             *parents, name = path.split(".")

@@ -26,6 +26,7 @@ from fedlark_methods.api.histogram import CERTAIN, FIXED_EDGES, Histogram, witho
 _NAMES_SHARE = 0.16
 _VALUES_SHARE = 0.28
 _REFINEMENTS = 2
+_CHECKED_COUNTS = 2**16
 _QUANTILES = np.linspace(0, 1, 129)
 _DEVIATION_FLOOR = 1e-3
 """Added to each pixel's deviation, since some pixels never change."""
@@ -249,10 +250,10 @@ class _Survey:
         )
 
     def _erase_lone_extremes(self, columns: tuple[str, ...], replies: Replies[Counts]) -> None:
-        nodes = list(replies)
+        nodes, noise = list(replies), _usual_noise(replies)
         for index, name in enumerate(columns):
             cells = [reply.counts.reshape(len(columns), -1)[index, :-1] for reply in replies.values()]
-            if (lone := without_lone_extremes(cells, _usual_noise(replies))) is not None:
+            if (lone := without_lone_extremes(cells, noise)) is not None:
                 self.job.note(
                     f"On node {nodes[lone]!r} the column {name!r} is far larger than on any other, "
                     "so it had no say in the scaling. Is it in another unit?"
@@ -265,13 +266,16 @@ class _Survey:
         task = counting.count_values(columns, self.columns.units, np.concatenate(edges), lengths, noise)
         replies = self.job.ask(task, "surveying columns", layout=layout).at_least_one("the survey")
         slack = 10 * _usual_noise(replies)
-        for node, reply in list(replies.items()):
-            beyond_noise = np.maximum(np.abs(reply.counts, dtype=np.float64) - slack / 2, 0)
-            totals = np.add.reduceat(beyond_noise, np.cumsum(lengths) - lengths)
-            if totals.max() > self.job.nodes[node].train_rows * (1 + 1e-6) + slack:
-                self.job.exclude({node: "it counted more rows than it has"})
-                replies.left_out[node] = "rejected", "it counted more rows than it has"
-                del replies[node]
+        nodes, starts = list(replies), np.cumsum(lengths) - lengths
+        at_once = max(_CHECKED_COUNTS // int(lengths.sum()), 1)
+        for some in (nodes[start : start + at_once] for start in range(0, len(nodes), at_once)):
+            counts = np.abs([replies[node].counts for node in some])
+            totals = np.add.reduceat(np.maximum(counts - slack / 2, 0), starts, axis=1, dtype=np.float64)
+            for node, total in zip(some, totals.max(axis=1).tolist(), strict=True):
+                if total > self.job.nodes[node].train_rows * (1 + 1e-6) + slack:
+                    self.job.exclude({node: "it counted more rows than it has"})
+                    replies.left_out[node] = "rejected", "it counted more rows than it has"
+                    del replies[node]
         return replies.at_least_one("the survey")
 
     def _summed(self, replies: Replies[Counts], edges: list[Floats]) -> tuple[list[Floats], float]:
