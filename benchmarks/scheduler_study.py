@@ -1,9 +1,13 @@
-"""Modelled time to 85% test accuracy on 100 `mixed` devices that share 10 MHz: examples/schedulers.toml.
+"""Modelled time to 85% test accuracy on 100 `mixed` devices: examples/schedulers.toml.
 
-Each contender gets 24 trials on two seeds: the same step sizes and local steps, and four ways to share the
-band. Its best is then run on five other seeds. It takes about 4 CPU-minutes, with a TMPDIR in memory.
+    python benchmarks/scheduler_study.py own       # each node has its own 1 MHz
+    python benchmarks/scheduler_study.py shared    # those at work share 10 MHz
+
+Each contender gets 24 trials on two seeds: the same step sizes and local steps, and four numbers of nodes at
+work. Its best is then run on five other seeds. Each part takes about 3 CPU-minutes, with a TMPDIR in memory.
 """
 
+import argparse
 import itertools
 import math
 from pathlib import Path
@@ -17,21 +21,29 @@ STUDY = Path(__file__).parents[1] / "examples/schedulers.toml"
 TOTAL_BAND_HZ = 10e6
 TUNING_SEEDS, SEEDS = (100, 101), range(5)
 STEP_SIZES, LOCAL_STEPS = (0.03, 0.1, 0.3), (5, 20)
-
-
-def at_once(nodes, updates_a_round, **more):
-    rounds = min(max(160 // updates_a_round, 12), 50)
-    return {"radio.bandwidth_hz": TOTAL_BAND_HZ / nodes, "rounds": rounds, **more}
-
-
-CONTENDERS = {
-    "fedavg, random": [at_once(nodes, nodes) for nodes in (3, 5, 10, 20)],
-    "fedavg, quickest": [at_once(nodes, nodes, scheduler="quickest") for nodes in (3, 5, 10, 20)],
-    "fedbuff": [
-        at_once(nodes, buffer, methods=["fedbuff"], fedbuff={"buffer": buffer})
-        for nodes, buffer in ((5, 2), (10, 2), (10, 5), (20, 5))
-    ],
+# Nodes at work in a synchronous round; and FedBuff's nodes at work, with its buffer.
+AT_WORK = {
+    "own": ((3, 10, 30, 100), ((10, 2), (30, 5), (100, 5), (100, 10))),
+    "shared": ((3, 5, 10, 20), ((5, 2), (10, 2), (10, 5), (20, 5))),
 }
+
+
+def contenders(band):
+    def at_work(nodes, updates_a_round, **more):
+        more["rounds"] = min(max(160 // updates_a_round, 12 if updates_a_round < 100 else 6), 50)
+        if band == "shared":
+            return {"radio.bandwidth_hz": TOTAL_BAND_HZ / nodes, **more}
+        return {"radio.total_bandwidth_hz": None, "participation": nodes / 100, **more}
+
+    in_step, buffered = AT_WORK[band]
+    return {
+        "fedavg, random": [at_work(nodes, nodes) for nodes in in_step],
+        "fedavg, quickest": [at_work(nodes, nodes, scheduler="quickest") for nodes in in_step],
+        "fedbuff": [
+            at_work(nodes, buffer, methods=["fedbuff"], fedbuff={"buffer": buffer})
+            for nodes, buffer in buffered
+        ],
+    }
 
 
 def time_to_target_s(settings, seeds):
@@ -44,8 +56,10 @@ def time_to_target_s(settings, seeds):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("band", choices=AT_WORK)
     found = {}
-    for name, ways in CONTENDERS.items():
+    for name, ways in contenders(parser.parse_args().band).items():
         grid = [
             {"recipe.learning_rate": step_size, "local_steps": steps, **way}
             for step_size, steps, way in itertools.product(STEP_SIZES, LOCAL_STEPS, ways)
