@@ -4,7 +4,7 @@ import hashlib
 import logging
 import math
 import time
-from dataclasses import replace
+from contextlib import suppress
 
 import numpy as np
 
@@ -16,10 +16,19 @@ from fedlark_core.rows import Rows
 from fedlark_core.tasks import handles
 from fedlark_core.tasks.adoption import Adopt, Vote, offered_methods
 from fedlark_core.tensors import load_tensors, save_tensors
+from fedlark_edge.data.datasets import NodeRows
 from fedlark_edge.node import Examples, Node
 from fedlark_edge.serving import gate
 from fedlark_edge.serving.gate import Verdict
-from fedlark_edge.serving.learner import WARMING_ROWS, memory_file, read_outcomes, warmed_adapter
+from fedlark_edge.serving.learner import (
+    WARMING_ROWS,
+    can_learn,
+    memory_file,
+    of_known_class,
+    read_outcomes,
+    warmed_adapter,
+)
+from fedlark_edge.serving.recent import newest
 from fedlark_edge.serving.shelf import Shelf, editing, fitted_key, methods_by_run, shelved_model
 from fedlark_edge.serving.watch import usual_inputs
 from fedlark_edge.snapshots import taken_at_s
@@ -62,18 +71,19 @@ async def _adopt(node: Node, method: str) -> bool:
     if scored.blueprint.controller:
         verdict = Verdict(True, "a controller guards itself, by falling back to OLLA")
     else:
-        rows = _newest_rows(node)
+        rows = _newest_rows(node.rows)
         judging = min(math.ceil(_JUDGING_SHARE * len(rows)), _MOST_JUDGING_ROWS, max(len(node.rows.test), 1))
-        trial = await _fitted(node, scored, rows[:-judging], rows[-judging:], "trial")
-        final = await _fitted(node, trial, rows, rows[-judging:], "final")
+        trial = await _fitted(node, scored, rows[:-judging], newest([rows], judging), "trial")
+        final = await _fitted(node, trial, rows, newest([rows], judging), "final")
         verdict = (
             _judge(node, (scored, trial, final), present, rows, judging, witnesses)
             if present
             else Verdict(True, "it is the node's first")
         )
-        x, y = _examples(final, rows[-WARMING_ROWS:])
+        recent = newest([rows], WARMING_ROWS)
+        start = warmed_adapter(final, recent).state if can_learn(final.encoding) else {}
         parts["model"], parts["witnesses"] = final.to_bytes(), save_tensors(gate.witnesses(rows))
-        parts["adapter"] = save_tensors(warmed_adapter(final, x, y).state | usual_inputs(final.encoding, x))
+        parts["adapter"] = save_tensors(start | usual_inputs(final.encoding, final.encoding.features(recent)))
     entry = verdict.entry(run, method)
     with editing(node.store, is_fenced=True, but_run=run) as (shelf, blobs):
         shelf.add(entry)
@@ -92,12 +102,17 @@ def _judge(
     judging: int,
     witnesses: Tensors,
 ) -> Verdict:
-    (scored, trial, final), newest = stages, rows[-judging:]
+    scored, trial, final = stages
+    if not gate.can_read(present, rows):
+        with suppress(FedlarkError):  # It may need a column that the log has, and that this run left out.
+            wider = _newest_rows(node.unnarrowed().read(node.id))
+            rows = wider if gate.can_read(final, wider) else rows
+    last = newest([rows], judging)
     # A present model that was fitted on some of these rows would beat any that has not seen them.
-    verdict = gate.compare(final if gate.holds_any(newest, witnesses) else trial, present, newest, "rows")
+    verdict = gate.compare(final if gate.holds_any(last, witnesses) else trial, present, last, "rows")
     if not verdict.is_admitted or verdict.present_loss is None:
         return verdict
-    if gate.is_worse_than_chance(scored, newest):
+    if gate.is_worse_than_chance(scored, last):
         return Verdict(False, f"as the run made it, it is worse than chance on the newest {judging:,} rows")
     outcomes = read_outcomes(memory_file(node.store.path))
     if (
@@ -119,21 +134,17 @@ def _digest(model: TrainedModel) -> bytes:
     return hashlib.sha256(model.to_bytes()).digest()
 
 
-def _newest_rows(node: Node) -> Rows:
-    parts = [part[-_MOST_ROWS:] for part in (node.rows.train, node.rows.validation, node.rows.test)]
-    values, labels = (
-        np.concatenate([getattr(part, name) for part in parts]) for name in ("values", "labels")
-    )
-    return replace(parts[0], values=values, labels=labels)[-_MOST_ROWS:]
+def _newest_rows(own: NodeRows) -> Rows:
+    return newest((own.train, own.validation, own.test), _MOST_ROWS)
 
 
 def _examples(model: TrainedModel, rows: Rows) -> Examples:
-    rows = rows[model.encoding.labels(rows) >= 0]
+    rows = of_known_class(model.encoding, rows)
     return Examples(model.encoding.features(rows), model.encoding.labels(rows))
 
 
-async def _fitted(node: Node, model: TrainedModel, rows: Rows, newest: Rows, purpose: str) -> TrainedModel:
-    """On rows drawn with a taste for the recent. If that harms it on the `newest`, it stays as it was."""
+async def _fitted(node: Node, model: TrainedModel, rows: Rows, last: Rows, purpose: str) -> TrainedModel:
+    """On rows drawn with a taste for the recent. If that harms it on the `last`, it stays as it was."""
     steps = min(round(2 * math.sqrt(len(rows))), _MOST_STEPS)
     cumulative = np.cumsum(np.geomspace(1, _RECENCY, len(rows)))
     count = min(steps * (_RECIPE.batch_rows or 1), 3 * len(rows))
@@ -146,6 +157,6 @@ async def _fitted(node: Node, model: TrainedModel, rows: Rows, newest: Rows, pur
     is_sound = np.isfinite(fitted.weights).all()
     return (
         fitted
-        if is_sound and not gate.is_worse(*(gate.row_losses(each, newest) for each in (fitted, model)))
+        if is_sound and not gate.is_worse(*(gate.row_losses(each, last) for each in (fitted, model)))
         else model
     )

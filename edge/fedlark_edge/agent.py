@@ -4,6 +4,7 @@ import inspect
 import logging
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,7 @@ class _Opened:
     nodes: frozenset[str]
     is_blind: bool
     has_snapshots: bool
+    unnarrowed: Callable[[], Dataset]
     inspected: dict[str, NodeRows] = field(default_factory=dict)
     holdings: dict[str, Holding] = field(default_factory=dict)
 
@@ -171,7 +173,9 @@ class Agent:
         fence = order.fences.get(node, 0)
         store = NodeState(options.state_dir, order.dataset, node, fence, options.cap, self.cloud, commits)
         steps = setting.steps if setting else 0
-        return Node(node, steps, opened.seed, order, options, opened.dataset, store, opened.hold)
+        return Node(
+            node, steps, opened.seed, order, options, opened.dataset, store, opened.hold, opened.unnarrowed
+        )
 
     def _open(self, run_id: str, name: str, reading_json: str) -> _Opened:
         """Each run reads the files afresh. The first order takes over the dataset that was just offered."""
@@ -188,10 +192,12 @@ class Agent:
                 raise RefusedError("a deal by label shows exact label counts, so it needs level 'updates'")
             if isinstance(source, Path):
                 rule = self.catalog.division(reading) if dataset.is_dealt else dataset.config.node
+                rule += ", joined" * dataset.config.join_files
                 carry_ledgers(options.state_dir, source, name, rule, dataset.nodes)
             has_snapshots = options.snapshots and isinstance(source, Path)
+            unnarrowed = cache(partial(self.catalog.unnarrowed, name, reading))
             self._opened = _Opened(
-                key, reading.seed, dataset, frozenset(dataset.nodes), is_private, has_snapshots
+                key, reading.seed, dataset, frozenset(dataset.nodes), is_private, has_snapshots, unnarrowed
             )
         return self._opened
 

@@ -37,6 +37,11 @@ class Catalog:
         )
         return replace(dataset, load=lambda node: _narrowed(dataset.load(node), asked.data))
 
+    def unnarrowed(self, name: str, asked: Reading) -> Dataset:
+        """With the features that a run has left out."""
+        data = asked.data.model_copy(update={"features": None, "ignore": DataConfig().ignore})
+        return self.open(name, asked.model_copy(update={"data": data}))
+
     def stated(self, name: str) -> dict[str, Any]:
         """The data settings that the operator gave. They owe nothing to the rows, so the cloud may know."""
         if name not in self.own or self._fixed is None:

@@ -22,7 +22,9 @@ from fedlark_core.wire.messages import Order
 from fedlark_edge.data.datasets import Dataset, NodeRows
 from fedlark_edge.memory import Memory
 from fedlark_edge.options import EdgeOptions
-from fedlark_edge.serving.kept import model_key
+from fedlark_edge.serving.learner import WARMING_ROWS, online_metrics, scores_online, warmed_adapter
+from fedlark_edge.serving.recent import newest
+from fedlark_edge.serving.shelf import keep_model, model_key
 from fedlark_edge.stacking import together
 from fedlark_edge.state import NodeState
 
@@ -86,6 +88,7 @@ class Node:
     dataset: Dataset
     store: NodeState
     hold: Callable[[NodeState], Holding]
+    unnarrowed: Callable[[], Dataset]
     rows_processed: int = 0
     flops: float = 0
     """Add to it for work that the methods here did not do."""
@@ -201,18 +204,24 @@ class Node:
         self.flops += len(y) * row_flops(model.blueprint).training
         return gradient(model.blueprint.architecture, model.weights, x, y, model.blueprint.objective)
 
-    def score(self, model: TrainedModel) -> Score:
-        """Exactly, on the test rows."""
+    def score(self, model: TrainedModel, online: bool = False) -> Score:
+        """Exactly, on the test rows. `online` adds, free of charge, how it does if it learns from each."""
         if self.is_private:
             raise RefusedError("an exact score needs sharing level 'sums', and the edge allows 'private'")
-        test = self.rows.test
-        return Score.of(
-            model.blueprint.metrics(self.outputs(model, model.encoding.features(test)), test), len(test)
-        )
+        test, encoding = self.rows.test, model.encoding
+        x = encoding.features(test)
+        outputs = self.outputs(model, x)
+        metrics = model.blueprint.metrics(outputs, test)
+        if online and scores_online(encoding):
+            past = newest((self.rows.train, self.rows.validation), WARMING_ROWS)
+            metrics |= online_metrics(
+                warmed_adapter(model, past), encoding, x, outputs, encoding.labels(test)
+            )
+        return Score.of(metrics, len(test))
 
     def keep(self, model: TrainedModel) -> None:
         """Makes it the node's own model for this method, to serve and export. It never leaves the edge."""
-        self.store.put(model_key(self.order.run_id, self.order.method), model.to_bytes())
+        keep_model(self.store, self.order.run_id, self.order.method, model, self.options.keep_global_models)
 
     def kept(self, method: str) -> TrainedModel:
         """The node's own model for a method of this run."""

@@ -19,7 +19,9 @@ from fedlark.results import RunResult, load
 from fedlark_cloud.rounds.fleet import Fleet
 from fedlark_cloud.rounds.run import Services
 from fedlark_cloud.runs.execution import execute
-from fedlark_cloud.storage.run_store import RunRecord, RunStore
+from fedlark_cloud.runs.handover import starts_from
+from fedlark_cloud.storage.run_store import RunRecord, RunStore, bucket
+from fedlark_cloud.storage.store import SqliteStore
 from fedlark_core.config.build import build_config
 from fedlark_core.config.methods import check_plugins, settings_of
 from fedlark_core.config.model import ModelSpec
@@ -102,9 +104,18 @@ def run(
                 from fedlark.ray_engine import RayFleet
 
                 fleet = stack.enter_context(closing(RayFleet(catalog, options, dataset, plugins)))
+            _copy_starts(runs, record)
             observers = [stack.enter_context(ProgressBars())] if progress else []
             execute(
-                Services(runs, fleet, DirectPlanner(), observers, device, fixed_data=True),
+                Services(
+                    runs,
+                    fleet,
+                    DirectPlanner(),
+                    observers,
+                    device,
+                    fixed_data=True,
+                    serves=bool(out) and dataset == OWN_DATASET,
+                ),
                 record,
                 threading.Event(),
             )
@@ -148,6 +159,20 @@ def _record(
             f"the run to resume has other settings ({', '.join(changed)}): give the same, or none"
         )
     return records[0]
+
+
+def _copy_starts(runs: RunStore, record: RunRecord) -> None:
+    """Here `start_from` names a folder."""
+    work, named = bucket(record.id, "work"), record.config.start_from
+    if named is None or runs.store.get(work, ["start"])[0]:
+        return
+    if not (path := Path(named, run_folder.STORE).expanduser()).is_file():
+        raise FedlarkError(f"start_from: {named} is not the folder of a run that was made on this machine")
+    with closing(SqliteStore(path)) as store:
+        earlier = RunStore(store)
+        earlier.check_format()
+        starts = starts_from(earlier, next(iter(earlier.states()), ""), record.config.methods)
+    runs.store.write({(work, key): blob for key, blob in starts.items()})
 
 
 def _catalog(config: RunConfig, data: Source | None) -> tuple[Catalog, str]:

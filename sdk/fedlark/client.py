@@ -28,9 +28,11 @@ from fedlark_cloud.rest.models import (
 )
 from fedlark_cloud.storage.run_store import OPEN_STATES, RunRecord, State
 from fedlark_core.config.build import explain
+from fedlark_core.config.schedule import Schedule
 from fedlark_core.errors import FedlarkError, UnavailableError
 from fedlark_core.results import Result, RoundRecord
 from fedlark_core.wire.hosts import is_loopback
+from fedlark_core.wire.serving import Action, Changes, ServedNode
 
 M = TypeVar("M", bound=BaseModel)
 Event = tuple[str, Status | RunRecord | RoundSummary]
@@ -151,6 +153,39 @@ class Client:
 
     def absences(self, run_id: str) -> RunAbsences:
         return self._call(RunAbsences, "GET", f"/v1/runs/{_segment(run_id)}/absences")
+
+    def models(self, node: str | None = None) -> list[ServedNode]:
+        """What each node serves, and could."""
+        return self._all(Page[ServedNode], "/v1/models", node=node)
+
+    def change_models(
+        self, action: Action, nodes: Sequence[str], run_id: str | None = None, dataset: str | None = None
+    ) -> Changes:
+        """`pin` a run, `unpin` or `rollback`, on a list of nodes or on "all"."""
+        listed = "all" if nodes == "all" else [nodes] if isinstance(nodes, str) else list(nodes)
+        body = {"nodes": listed, **_given(run=run_id, dataset=dataset)}
+        return self._call(Changes, "POST", f"/v1/models/{_segment(action)}", json=body)
+
+    def schedule(
+        self,
+        every: str,
+        preset: str = "frames",
+        /,
+        *,
+        name: str = "",
+        keep: int = 10,
+        settings: Mapping[str, Any] | None = None,
+        **more: Any,
+    ) -> Schedule:
+        """As `submit`, now and again after each period, such as "6h". The cloud keeps `keep` runs."""
+        body = {"preset": preset, "name": name, "settings": {**(settings or {}), **more}}
+        return self._call(Schedule, "POST", "/v1/schedules", json={**body, "every": every, "keep": keep})
+
+    def schedules(self) -> list[Schedule]:
+        return self._all(Page[Schedule], "/v1/schedules")
+
+    def remove_schedule(self, schedule_id: str) -> None:
+        self._content("DELETE", f"/v1/schedules/{_segment(schedule_id)}")
 
     def agents(self) -> list[Agent]:
         return self._all(Page[Agent], "/v1/agents")

@@ -69,14 +69,15 @@ def running_cloud(settings: CloudSettings) -> Iterator[None]:
         planner = stack.enter_context(closing(GrpcPlanner(settings.optimizer, home.optimizer_credential)))
         runs = RunStore(store)
         monitor = Monitor(runs, fleet, format_result)
-        queue = RunQueue(Services(runs, fleet, planner, monitor.observers, settings.device))
+        queue = RunQueue(Services(runs, fleet, planner, monitor.observers, settings.device, serves=True))
         access = Access(keep_secret(home.admin_token), gateway_store, settings.public_url)
         app = create_app(queue, monitor, access, render_html)
         stack.enter_context(serving(app, settings.host, settings.port, settings.public_url, tls))
         log.info("agents can join on port %d", fleet.public_port)
         _prepare_store(store, queue, settings.runs)
-        queue.start()
-        stack.callback(queue.close)
+        for worker in (queue, app.state.served, app.state.schedules):
+            worker.start()
+            stack.callback(worker.close)
         yield
 
 

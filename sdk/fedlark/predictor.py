@@ -10,11 +10,10 @@ from fedlark_cloud.storage.run_store import RunStore
 from fedlark_cloud.storage.store import SqliteStore
 from fedlark_core.errors import FedlarkError
 from fedlark_core.files import write_whole
-from fedlark_core.forms import PLAIN
 from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_core.results import Result
 from fedlark_edge.serving import kept, predictor
-from fedlark_edge.serving.learner import Learner, memory_file
+from fedlark_edge.serving.learner import Learner, can_learn, memory_file
 
 EXPORT_FORMATS = (".safetensors", ".onnx")
 MAX_MODEL_BYTES = 2**31
@@ -116,7 +115,7 @@ class Predictor(predictor.Predictor):
         loaded.origin = origin
         loaded.learner = (
             Learner(model, path, found.start if found else b"")
-            if path and model.encoding.form == PLAIN
+            if path and can_learn(model.encoding)
             else None
         )
         return loaded

@@ -57,6 +57,9 @@ class OneAgent:
     def agents(self):
         return [AgentView("agent-1", False, self.nodes)] if self.is_connected else []
 
+    def links(self):
+        return []
+
     def open(self, reading, dataset):
         if not self.is_connected:
             raise UnavailableError("waiting for an agent to connect")

@@ -5,9 +5,10 @@ from typing import Protocol
 
 from fedlark_cloud.gateway.devices import Devices
 from fedlark_cloud.gateway.link import AgentView
+from fedlark_cloud.runs.served import Agents
 
 
-class FleetView(Protocol):
+class FleetView(Agents, Protocol):
     devices: Devices
     public_port: int
     """Where devices join."""

@@ -69,7 +69,7 @@ def routes(queue: RunQueue, events: Events) -> APIRouter:
 
     @router.delete("/runs/{run_id}", status_code=204, responses=documented(404))
     def delete_run(run_id: RunId) -> None:
-        """Cancel the run, and remove its rounds, result and models from the cloud."""
+        """Cancel the run, and remove its rounds, result and models. Each node's go once it is connected."""
         record = find_run(queue, run_id)
         queue.delete(run_id)
         events.publish("deleted", record)

@@ -78,8 +78,24 @@ class Job(Stages):
 
         return self.once(name, Outcome, work)
 
+    @property
+    def start(self) -> TrainedModel | None:
+        """The method's global model of the run that `start_from` names."""
+        stored = self.config.start_from and self._run.load(f"start/{self.method}")
+        return TrainedModel.from_bytes(stored) if stored else None
+
     def new_model(self, encoding: Encoding, spec: ModelSpec | None = None) -> TrainedModel:
-        """A fresh model. All methods of a run start from the same weights, so that they compare fairly."""
+        """A fresh model. All methods of a run start from the same weights, so that they compare fairly.
+
+        If there is a `start`, it is that.
+        """
+        if start := self.start:
+            earlier = (self._run.load("start") or b"").decode()
+            if start.blueprint.spec == (spec or self.config.model):
+                self.note(f"{self.method} carries on from run {earlier}, which its figures do not include.")
+                return start
+            if self.config.start_from != "latest":
+                raise FedlarkError(f"start_from: run {earlier} has another model ({start.blueprint.spec})")
         blueprint = Blueprint(spec=spec or self.config.model, encoding=encoding)
         return blueprint.initial(self._run.initial_seed)
 

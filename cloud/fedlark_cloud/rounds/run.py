@@ -61,6 +61,8 @@ class Services:
     """Where a method trains on the cloud."""
     fixed_data: bool = False
     """Refuse to resume on rows that have changed. A live fleet's logs may grow, so it does not."""
+    serves: bool = False
+    """Whether the nodes live on after a run, and so are offered its model to serve."""
 
 
 @dataclass

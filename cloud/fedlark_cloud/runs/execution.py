@@ -13,6 +13,7 @@ from fedlark_cloud.rounds.job import Job
 from fedlark_cloud.rounds.line import Address
 from fedlark_cloud.rounds.round import RoundLostError
 from fedlark_cloud.rounds.run import Run, Services, StoppedError
+from fedlark_cloud.runs.handover import copy_starts, offer_to_nodes
 from fedlark_cloud.runs.results import empty_result, with_method
 from fedlark_cloud.storage.run_store import RunRecord, State, bucket
 from fedlark_cloud.storage.store import Writes
@@ -42,7 +43,11 @@ def execute(services: Services, record: RunRecord, stop: threading.Event) -> Res
     try:
         check_plugins(record.config)
         run.patiently(lambda: services.runs.upgrade(record))
-        result = _run_methods(run, _enrol(run))
+        enrolment = _enrol(run)
+        copy_starts(run)
+        result = _run_methods(run, enrolment)
+        if services.serves and run.config.serve:
+            offer_to_nodes(run, result)
     except StoppedError:
         raise
     except Exception as error:

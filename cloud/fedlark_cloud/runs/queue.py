@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 from fedlark_cloud.rounds.run import RETRY_S, Observer, Services, StoppedError
 from fedlark_cloud.runs.execution import execute
+from fedlark_cloud.runs.handover import OFFERS
 from fedlark_cloud.storage.run_store import OPEN_STATES, RunRecord, State
 from fedlark_core.config.methods import check_plugins
 from fedlark_core.config.run import RunConfig
@@ -15,6 +16,9 @@ from fedlark_core.errors import FedlarkError, UnavailableError
 
 log = logging.getLogger(__name__)
 MAX_OPEN_RUNS = 100
+MAX_DELETIONS = 10_000
+"""The latest are remembered, for the nodes that are away."""
+_DELETED = "deleted-runs"
 
 
 class RunQueue(Observer):
@@ -50,6 +54,8 @@ class RunQueue(Observer):
                 return existing
             if len(self.runs.open_ids()) >= MAX_OPEN_RUNS:
                 raise FedlarkError(f"the queue is full: it holds at most {MAX_OPEN_RUNS} unfinished runs")
+            if run_id:
+                self.runs.store.write({(_DELETED, run_id): None})
             record = self.runs.create(config, name, run_id)
             self._changed.notify_all()
         return record
@@ -80,8 +86,20 @@ class RunQueue(Observer):
             return record
 
     def delete(self, run_id: str) -> None:
-        """Removes the run and all that it stored, cancelling it first."""
+        """Removes the run and all that it stored, cancelling it first. Its models will go from the nodes."""
         self.cancel(run_id)
+        forgotten = {(_DELETED, old): None for old in self.deleted()[: 1 - MAX_DELETIONS]}
+        self.runs.store.write({**forgotten, (_DELETED, run_id): datetime.now(UTC).isoformat().encode()})
+        self.discard(run_id)
+
+    def deleted(self) -> list[str]:
+        """Oldest first."""
+        times = self.runs.store.items(_DELETED)
+        return sorted(times, key=times.__getitem__)
+
+    def discard(self, run_id: str) -> None:
+        """Removes a run that has ended from the cloud alone."""
+        self.runs.store.write({(OFFERS, run_id): None})
         self.runs.delete(run_id)
         if self.current and self.current.id == run_id:
             self.current = None

@@ -135,6 +135,7 @@ def _accuracy(result: Result) -> Table:
             "method": name,
             "edge %": "~" * method.noisy_scores + percent(method.edge_accuracy),
             "frame %": "~" * method.noisy_scores + percent(method.frame_accuracy),
+            "online %": percent(method.metrics.get("online_accuracy")),
             "balanced %": percent(method.balanced_accuracy),
             "log loss": number(method.log_loss),
             "held-out %": percent(method.test_accuracy),
@@ -148,9 +149,16 @@ def _accuracy(result: Result) -> Table:
         weights = [max(result.nodes[node].test_rows, 1) for node in values]
         edge, frame = fmean(values.values()), fmean(values.values(), weights)
         rows.append({"method": name, "edge %": percent(edge), "frame %": percent(frame)})
+    learning = [method.metrics for method in result.methods.values() if "online_accuracy" in method.metrics]
+    if learning:
+        rows.append(
+            {"method": "own regression", "online %": percent(learning[0].get("online_regression_accuracy"))}
+        )
     caption = (
         "On each node's test rows. Edge accuracy is the mean over nodes, frame accuracy is over all rows."
     )
+    if learning:
+        caption += " Online: it learns on, and predicts each test row before it sees that row's label."
     if score := next(filter(None, map(held_out, result.methods.values())), None):
         caption += f" Held-out: the {score.images:,} rows that no node holds."
     if gains:

@@ -52,13 +52,13 @@ TimeFormat = Annotated[str, StringConstraints(max_length=200, pattern="%")]
 _DURATION = re.compile(rf"(\d{{1,15}}(?:\.\d{{1,9}})?) ?({'|'.join(SECONDS)})")
 
 
-def _duration_s(text: str) -> float:
+def duration_s(text: str) -> float:
     found = _DURATION.fullmatch(text)
     return float(found[1]) * SECONDS[found[2]] if found else 0.0
 
 
 def _count_or_duration(value: object) -> object:
-    if (type(value) is int and 0 < value <= MAX_ROWS) or (isinstance(value, str) and _duration_s(value)):
+    if (type(value) is int and 0 < value <= MAX_ROWS) or (isinstance(value, str) and duration_s(value)):
         return value
     if value is None:
         return None
@@ -148,7 +148,7 @@ class DataConfig(Section):
     @property
     def recent_s(self) -> float | None:
         """`recent`, if it is a duration."""
-        return _duration_s(self.recent) if isinstance(self.recent, str) else None
+        return duration_s(self.recent) if isinstance(self.recent, str) else None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

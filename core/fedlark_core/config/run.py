@@ -113,6 +113,11 @@ class RunConfig(Section, extra="allow"):
     regression the default is `rmse`."""
     pictures: bool = True
     """Where images are held out, keep samples and a t-SNE map with the last method, for the report."""
+    start_from: str | None = Field(default=None, min_length=1, max_length=4096)
+    """Each method carries on from its global model of this run, with its encoding: an id or `latest`, or in
+    `fedlark run` a run's folder."""
+    serve: bool = True
+    """At the end, have each node fit the model to its newest rows, and serve it if it is no worse."""
 
     data: DataConfig = DataConfig()
     model: ModelSpec = ModelSpec(dropout=0.0)

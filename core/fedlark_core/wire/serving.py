@@ -44,6 +44,8 @@ class Live(Section):
     predicted_error_rate: Share | None = None
     """What had been predicted for those outcomes."""
     accuracy: Share | None = None
+    mae: float | None = None
+    """Of a regression, in the label's unit."""
     drift: float | None = None
     """The furthest that the mean of an input has moved from the fitted rows', in deviations."""
     drift_column: Name | None = None
@@ -64,12 +66,20 @@ class NodeModels(Section):
     live: Live | None = None
 
 
+class ServedNode(NodeModels):
+    agent: str
+    connected: bool = True
+    """If not, this is what it last told this cloud process."""
+
+
 class Command(Section):
     action: Action
     nodes: tuple[Name, ...] | Literal["all"]
     dataset: Name | None = None
     run: Name | None = None
     """The one to pin."""
+    id: Name = ""
+    """A state folder that several agents share obeys each id once."""
 
 
 class Changes(Section):
@@ -89,8 +99,8 @@ class FleetModel(Section):
 class Request(Section):
     """From the cloud. Repeating any part but the command is harmless."""
 
-    deleted: tuple[Name, ...] = ()
-    """Runs whose models must go."""
+    deleted: tuple[Name, ...] | None = None
+    """All the runs whose models must go; None if they are as last said."""
     fleet_models: tuple[FleetModel, ...] = ()
     """The current one of each dataset, newest first."""
     attached: FleetModel | None = None

@@ -30,7 +30,7 @@ _PRIORS = {
 }
 """The variance that each weight starts with, in the correction and in the node's own regression."""
 _LEAST_CURVATURE = 0.02
-_EVIDENCE = 0.2
+_EVIDENCE = 0.25
 """What a row's squared miss counts for in weighing the two. Neighbouring rows are far from independent."""
 _FIRST_DOUBT = 3.0
 """Log odds against the node's own regression before it has seen a row."""
@@ -94,10 +94,10 @@ class Adapter:
             block = slice(start, min(start + max(block_rows - state["pending"][0], 1), len(x)))
             own, each = features[:, block], self._each(features[:, block], z[:, block])
             answers[0, :, block], answers[1, :, block] = self._mixed(each), each[1]
-            misses = np.clip(wanted[:, block] - each, -3, 3)
-            state["gradient"] += (misses[:, :, None] @ own)[:, :, 0]
+            misses = wanted[:, block] - each
+            state["gradient"] += (np.clip(misses, -3, 3)[:, :, None] @ own)[:, :, 0]
             state["curvature"] += (own.mT * self._curvature(each)[:, :, None]) @ own
-            squares = np.square(misses).sum(axis=(1, 2))
+            squares = np.log1p(np.square(misses)).sum(axis=(1, 2))
             state["doubt"][1] += _EVIDENCE * (squares[1] - squares[0])
             state["pending"] += block.stop - start
             if state["pending"][0] >= block_rows:

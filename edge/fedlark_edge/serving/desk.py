@@ -18,7 +18,7 @@ from fedlark_core.wire.serving import MAX_SHELVED, NodeModels
 from fedlark_edge.serving import kept
 from fedlark_edge.serving.fleet_models import offer_fleet_model
 from fedlark_edge.serving.kept import ANY_NODE, Kept
-from fedlark_edge.serving.learner import Learner, memory_file
+from fedlark_edge.serving.learner import Learner, can_learn, memory_file
 from fedlark_edge.serving.predictor import Predictor, Row
 from fedlark_edge.serving.shelf import Shelf
 from fedlark_edge.serving.watch import Watch
@@ -38,22 +38,30 @@ class Station:
     watch: Watch
 
     def answer(self, row: Row | list[Row]) -> Floats:
-        if isinstance(row, list) or self.predictor.model.encoding.form != PLAIN:
-            return self.predictor.latest(row)
-        started_s = time.perf_counter()
-        x = self.predictor.inputs(row)
-        found = self.predictor.of_inputs(x)[0]
+        predictor, started_s = self.predictor, time.perf_counter()
+        if isinstance(row, list) or predictor.model.encoding.form != PLAIN:
+            found = predictor.latest(row)
+            x = predictor.model.encoding.features(predictor.examples(row)[-1:])
+        else:
+            x = predictor.inputs(row)
+            found = predictor.of_inputs(x)[0]
         self.watch.predicted(x, time.perf_counter() - started_s)
         return np.asarray(found)
 
-    def observe(self, row: Row, outcome: Any) -> None:
+    def observe(self, row: Row | list[Row], outcome: Any) -> None:
+        """Of the newest example."""
         predictor = self.predictor
-        [label], [answered] = predictor.labels([outcome]), predictor.observe(row, outcome)
-        figures = {"accuracy": float(answered.argmax() == label)}
+        example = predictor.labelled(predictor.examples(row)[-1:], outcome)
+        [label], [answered] = example.labels, predictor.learn(example)
+        figures = (
+            {"mae": np.abs(answered - label).mean()}
+            if predictor.targets
+            else {"accuracy": answered.argmax() == label}
+        )
         if predictor.predicts_errors:
             error = predictor.classes.index("1")
-            figures |= {"error_rate": float(label == error), "predicted_error_rate": answered[error]}
-        self.watch.observed(predictor.inputs(row), **figures)
+            figures |= {"error_rate": label == error, "predicted_error_rate": answered[error]}
+        self.watch.observed(predictor.model.encoding.features(example), **figures)
 
 
 class Desk:
@@ -98,7 +106,7 @@ class Desk:
                 return key
             _save(station)
         predictor = Predictor(found.model)
-        if found.is_served and found.model.encoding.form == PLAIN:
+        if found.is_served and can_learn(found.model.encoding):
             predictor.learner = Learner(found.model, memory_file(found.file), found.start)
         self._stations[key] = Station(
             found, predictor, Watch(found.model.encoding, load_tensors(found.start))

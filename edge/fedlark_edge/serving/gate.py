@@ -11,7 +11,9 @@ from fedlark_core.errors import FedlarkError
 from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_core.rows import Rows
 from fedlark_core.wire.serving import Shelved
+from fedlark_edge.serving.learner import of_known_class
 from fedlark_edge.serving.network import forward_pass
+from fedlark_edge.serving.recent import newest
 
 LEAST_OUTCOMES = 30
 _MOST_LOSS = 16.0
@@ -20,6 +22,7 @@ _STANDARD_ERRORS = 2
 _MOST_SLACK = 0.1
 """However few the rows, a loss that is higher by this share is worse."""
 _SHUFFLES = 8
+_DIGESTED_CELLS = 256
 _WITNESSES, _LEAST_WITNESSES, _CONTRADICTED_SHARE = 256, 20, 0.8
 
 
@@ -43,15 +46,24 @@ class Verdict(NamedTuple):
 
 
 def row_losses(model: TrainedModel, rows: Rows, shuffles: int = 0) -> Floats:
-    """With `shuffles`, their mean when so many times each row is given another's label."""
-    outputs, y = forward_pass(model)(model.encoding.features(rows)), model.encoding.labels(rows)
-    orders = [np.random.default_rng(seed).permutation(len(y)) for seed in range(shuffles)] or [
-        np.arange(len(y))
+    """The same loss for every model: log loss, or squared error over the labels' variance.
+
+    With `shuffles`, their mean when so many times each row is given another's label.
+    """
+    encoding, count = model.encoding, len(rows)
+    outputs = forward_pass(model)(encoding.features(rows)[:])
+    orders = [np.random.default_rng(seed).permutation(count) for seed in range(shuffles)] or [
+        np.arange(count)
     ]
-    losses = [
-        np.where(y[order] < 0, np.inf, model.blueprint.objective.row_losses(outputs, np.maximum(y[order], 0)))
-        for order in orders
-    ]
+    with np.errstate(all="ignore"):
+        if encoding.classes:
+            by_class = np.logaddexp.reduce(outputs, axis=1, keepdims=True) - outputs
+            by_class, y = np.column_stack([by_class, np.full(count, np.inf)]), encoding.labels(rows)
+            losses = [by_class[np.arange(count), y[order]] for order in orders]
+        else:
+            values, variance = encoding.predictions(outputs, rows), rows.labels.var(axis=0, dtype=np.float64)
+            variance[variance == 0] = 1
+            losses = [(np.square(values - rows.labels[order]) / variance).mean(axis=1) for order in orders]
     return np.asarray(np.fmin(losses, _MOST_LOSS).mean(axis=0), np.float64)
 
 
@@ -83,10 +95,10 @@ def is_worse_than_chance(model: TrainedModel, rows: Rows) -> bool:
 
 def can_read(model: TrainedModel, rows: Rows) -> bool:
     try:
-        model.encoding.table(rows[:1])
+        model.encoding.features(newest([rows], 1))
     except FedlarkError:
         return False
-    return bool((model.encoding.labels(rows) >= 0).any())
+    return bool(len(of_known_class(model.encoding, rows)))
 
 
 def witnesses(rows: Rows) -> Tensors:
@@ -111,8 +123,13 @@ def contradicts(rows: Rows, earlier: Tensors) -> bool:
 def _digests(rows: Rows) -> Tensors:
     """Of the rows whose cells no other has."""
     digests = np.zeros(len(rows), np.uint64)
-    for column in np.nan_to_num(rows.values, nan=-1e38).view(np.uint32).T:
+    values = rows.values if rows.ends is None else rows.values[rows.ends]
+    flat = np.ascontiguousarray(values).view(np.float32).reshape(len(rows), -1)
+    for column in (
+        np.nan_to_num(flat[:, :: flat.shape[1] // _DIGESTED_CELLS + 1], nan=-1e38).view(np.uint32).T
+    ):
         digests = (digests + column) * np.uint64(0x9E3779B97F4A7C15)
     cells, first, counts = np.unique(digests, return_index=True, return_counts=True)
     names = np.array([zlib.crc32(name.encode(errors="replace")) for name in rows.classes], np.int64)
-    return {"cells": cells[counts == 1], "labels": names[rows.labels[first[counts == 1]]]}
+    labels = rows.labels[first[counts == 1]]
+    return {"cells": cells[counts == 1], "labels": labels[:, 0] if rows.form.targets else names[labels]}

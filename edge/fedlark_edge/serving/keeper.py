@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from fedlark_core.config.privacy import Level, allows
 from fedlark_core.errors import FedlarkError
 from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_core.v1 import fleet_pb2 as pb
@@ -43,8 +44,9 @@ def obey(shelves: Mapping[Path, Shelf], command: Command) -> Changes:
 class Keeper:
     """At level `private` it tells nothing that owes to rows, which includes the model that a node serves."""
 
-    def __init__(self, desk: Desk, own_datasets: Collection[str], is_private: bool) -> None:
-        self._desk, self._own_datasets, self._is_private = desk, own_datasets, is_private
+    def __init__(self, desk: Desk, own_datasets: Collection[str], share: Level) -> None:
+        self._desk, self._own_datasets = desk, own_datasets
+        self._is_private, self._shares_live = share == "private", allows(share, "updates")
         self._thread = ThreadPoolExecutor(1, "keeper")
         self._deleted: set[str] = set()
         self._swept: dict[Path, Shelf] = {}
@@ -72,6 +74,8 @@ class Keeper:
         changes = obey(self._shelves(allowed), request.command) if request.command else Changes()
         nodes = self._desk.nodes() if request.report else []
         nodes = [node for node in nodes if not allowed or node.node in allowed]
+        if not self._shares_live:
+            nodes = [node.model_copy(update={"live": None}) for node in nodes]
         if self._is_private:
             changes = Changes(changed=tuple(sorted({*changes.changed, *changes.refused})))
             nodes = [NodeModels(node=node.node, dataset=node.dataset, withheld=True) for node in nodes]
@@ -85,10 +89,10 @@ class Keeper:
             if not folders or file.parent.name in folders
         }
 
-    def _delete(self, runs: Iterable[str], allowed: Collection[str]) -> None:
+    def _delete(self, runs: Iterable[str] | None, allowed: Collection[str]) -> None:
         """A state that has changed is looked at again, since an order under way may have written to it."""
-        if news := set(runs) - self._deleted:
-            self._deleted, self._swept = self._deleted | news, {}
+        if runs is not None and set(runs) != self._deleted:
+            self._deleted, self._swept, self._fetched = set(runs), {}, set()
         for file, known in self._shelves(allowed).items() if self._deleted else ():
             if self._swept.get(file) is not known and (
                 gone := self._deleted.intersection(kept.methods_by_run(file))

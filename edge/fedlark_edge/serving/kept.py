@@ -10,8 +10,7 @@ from fedlark_core.errors import FedlarkError
 from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_core.tasks.adoption import PREFERRED_METHODS
 from fedlark_edge.serving import shelf as shelves
-from fedlark_edge.serving.shelf import Shelf, fitted_key, shelved_model
-from fedlark_edge.serving.shelf import model_key as model_key
+from fedlark_edge.serving.shelf import Shelf, fitted_key, model_key, shelved_model
 from fedlark_edge.state import NodeState, folder_name
 
 ANY_NODE = "*"

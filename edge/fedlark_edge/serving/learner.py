@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 import threading
 import time
 from contextlib import suppress
@@ -15,19 +16,24 @@ from pydantic import BaseModel
 from fedlark_core.arrays import Float32s, Floats
 from fedlark_core.errors import FedlarkError
 from fedlark_core.files import write_whole
+from fedlark_core.forms import Form
 from fedlark_core.learning.encoding import Encoding
 from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_core.rows import Rows
 from fedlark_core.tensors import load_tensors, save_tensors
 from fedlark_edge.serving.adapter import BLOCK_ROWS, Adapter
 from fedlark_edge.serving.network import forward_pass
+from fedlark_edge.serving.recent import newest
 
 log = logging.getLogger(__name__)
 FORMAT = 1
 RECENT_ROWS = 512
 """The outcomes that are kept: to judge a new model by, and to teach it."""
 WARMING_ROWS = 1024
+MAX_OUTPUTS = 64
+_RECENT_CELLS, _MOST_ARRAY_INPUTS = 2**18, 1024
 _MOST_SCORING_STEPS = 256
+_WINDOWS_AT_ONCE = 512
 _SAVE_AFTER_S = 1.0
 
 
@@ -39,6 +45,7 @@ class _Description(BaseModel):
     classes: tuple[str, ...]
     categories: dict[str, tuple[str, ...]]
     units: dict[str, str]
+    form: Form
 
 
 class Outcomes(NamedTuple):
@@ -51,24 +58,41 @@ def memory_file(state_file: Path) -> Path:
     return state_file.with_name("outcomes.safetensors")
 
 
+def can_learn(encoding: Encoding) -> bool:
+    return encoding.outputs <= MAX_OUTPUTS
+
+
+def scores_online(encoding: Encoding) -> bool:
+    """Past a horizon of one row, an outcome is not yet known when the next example comes."""
+    window = encoding.form.window
+    return bool(encoding.classes) and can_learn(encoding) and not (window and window.horizon > 1)
+
+
 def new_adapter(encoding: Encoding) -> Adapter:
-    return Adapter(
-        _plain(encoding, np.zeros((0, encoding.inputs), np.float32)).shape[1], len(encoding.classes)
-    )
+    if not can_learn(encoding):
+        raise FedlarkError(f"a model with more than {MAX_OUTPUTS} outputs does not learn from outcomes")
+    none = np.zeros((0, *encoding.example.shape), encoding.example.dtype)
+    return Adapter(plain_inputs(encoding, none).shape[1], encoding.outputs, bool(encoding.classes))
 
 
 def teach(
     adapter: Adapter, encoding: Encoding, x: Float32s, outputs: Float32s, y: Any, block_rows: int = BLOCK_ROWS
 ) -> tuple[Floats, Floats]:
-    targets = y[:, None] == np.arange(len(encoding.classes))
-    return adapter.learn(_plain(encoding, x), outputs, targets, block_rows)
+    targets = y[:, None] == np.arange(len(encoding.classes)) if encoding.classes else y
+    return adapter.learn(plain_inputs(encoding, x), outputs, targets, block_rows)
 
 
-def warmed_adapter(model: TrainedModel, x: Float32s, y: Any) -> Adapter:
-    """One that has been through the newest of these rows."""
-    adapter, x = new_adapter(model.encoding), x[-WARMING_ROWS:]
-    if len(x):
-        teach(adapter, model.encoding, x, model.outputs(x), y[-WARMING_ROWS:])
+def of_known_class(encoding: Encoding, rows: Rows) -> Rows:
+    return rows[encoding.labels(rows) >= 0] if encoding.classes else rows
+
+
+def warmed_adapter(model: TrainedModel, rows: Rows) -> Adapter:
+    """One that has been through these rows."""
+    encoding = model.encoding
+    adapter, rows = new_adapter(encoding), of_known_class(encoding, rows)
+    if len(rows):
+        x = encoding.features(rows)
+        teach(adapter, encoding, x, model.outputs(x), encoding.labels(rows))
     return adapter
 
 
@@ -83,10 +107,17 @@ def online_metrics(
     }
 
 
-def _plain(encoding: Encoding, x: Float32s) -> Float32s:
-    """Less the ramps, which are too many for a few hundred outcomes."""
+def plain_inputs(encoding: Encoding, x: Any) -> Float32s:
+    """Of a window, its latest row; of an array, evenly spaced cells. Ramps would be too many to learn."""
+    if array := encoding.form.array:
+        cells = math.prod(array.real_shape)
+        flat = np.ascontiguousarray(x).view(np.float32).reshape(len(x), cells)
+        return flat[:, :: math.ceil(cells / _MOST_ARRAY_INPUTS)]
+    if encoding.history > 1:
+        blocks = range(0, max(len(x), 1), _WINDOWS_AT_ONCE)
+        x = np.concatenate([x[at : at + _WINDOWS_AT_ONCE][:, -1].copy() for at in blocks])
     first, ramps = len(encoding.numeric), len(encoding.formula.ramp_column)
-    return np.concatenate([x[:, :first], x[:, first + ramps :]], axis=1) if ramps else x
+    return np.concatenate([x[:, :first], x[:, first + ramps :]], axis=1) if ramps else np.asarray(x)
 
 
 def read_outcomes(path: Path) -> Outcomes | None:
@@ -98,13 +129,24 @@ def _read(path: Path) -> tuple[Outcomes, str, dict[str, Any]]:
         tensors = load_tensors(path.read_bytes())
         said = _Description.model_validate_json(tensors.pop("description").tobytes())
         values, labels = tensors.pop("values"), tensors.pop("labels")
+        ends = tensors.pop("ends", None)
     except (OSError, FedlarkError, KeyError, ValueError) as error:
         raise FedlarkError(
             f"cannot read {path} as a predictor's memory: move it away to start afresh"
         ) from error
     if said.format > FORMAT:
         raise FedlarkError(f"{path} is from a newer fedlark: upgrade this one")
-    rows = Rows(values, said.columns, labels, said.classes, said.categories, units=said.units)
+    values = values.view(np.complex64) if said.form.array and said.form.array.is_complex else values
+    rows = Rows(
+        values,
+        said.columns,
+        labels,
+        said.classes,
+        said.categories,
+        units=said.units,
+        form=said.form,
+        ends=ends,
+    )
     return Outcomes(rows, said.observed_at_s), said.model_digest, tensors
 
 
@@ -115,8 +157,7 @@ class Learner:
         self._model, self._encoding, self._path = model, model.encoding, path
         self._adapter, self._outputs = new_adapter(model.encoding), forward_pass(model)
         self._adapter.restore(load_tensors(start))
-        self._values = np.zeros((0, len(model.encoding.columns)), np.float32)
-        self._labels = np.zeros(0, np.int64)
+        self._recent: Rows | None = None
         self._observed_at_s = 0.0
         self._lock, self._saving = threading.Lock(), threading.Lock()
         self._timer: threading.Timer | None = None
@@ -125,18 +166,18 @@ class Learner:
 
     @property
     def has_learned(self) -> bool:
-        return bool(len(self._labels))
+        return self._recent is not None
 
     def answer(self, x: Float32s, outputs: Float32s) -> Floats:
         with self._lock:
-            return self._adapter.answer(_plain(self._encoding, x), outputs)
+            return self._adapter.answer(plain_inputs(self._encoding, x), outputs)
 
-    def observe(self, table: Float32s, labels: Any) -> Floats:
+    def observe(self, rows: Rows) -> Floats:
         """Returns what it answered for each row just before its outcome."""
         with self._lock:
-            answers = self._learn(table, labels)
+            answers = self._learn(rows)
             self._observed_at_s = time.time()
-            if self._path and not self._timer:
+            if self._path and self._recent and not self._timer:
                 self._timer = threading.Timer(_SAVE_AFTER_S, self._save_or_warn)
                 self._timer.daemon = False  # So that a program which ends waits for it.
                 self._timer.start()
@@ -145,10 +186,10 @@ class Learner:
     def save(self) -> None:
         with self._saving:
             with self._lock:
-                if not (self._path and self._timer):
+                if not (self._path and self._timer and self._recent):
                     return
                 self._timer.cancel()
-                self._timer, blob = None, self._serialized()
+                self._timer, blob = None, self._serialized(self._recent)
             write_whole(self._path, [blob])
 
     def _save_or_warn(self) -> None:
@@ -157,41 +198,53 @@ class Learner:
         except FedlarkError as error:  # A full disk must not stop the radio.
             log.warning("What a predictor has learned is not saved: %s", error)
 
-    def _learn(self, table: Float32s, labels: Any) -> Floats:
-        x = self._encoding.encode(table)
-        if not np.isfinite(outputs := self._outputs(x)).all():
+    def _learn(self, rows: Rows) -> Floats:
+        encoding = self._encoding
+        x = encoding.features(rows)
+        blocks = range(0, max(len(rows), 1), _WINDOWS_AT_ONCE)
+        outputs = np.concatenate([self._outputs(x[at : at + _WINDOWS_AT_ONCE]) for at in blocks])
+        if not np.isfinite(outputs).all():
             raise FedlarkError("the model's outputs for these rows are not finite")
-        self._values = np.concatenate([self._values, table[-RECENT_ROWS:]])[-RECENT_ROWS:]
-        self._labels = np.concatenate([self._labels, labels[-RECENT_ROWS:]])[-RECENT_ROWS:]
-        return teach(self._adapter, self._encoding, x, outputs, labels)[0]
+        if len(rows):
+            own = self._as_the_models(rows)
+            self._recent = newest([self._recent, own] if self._recent else [own], RECENT_ROWS, _RECENT_CELLS)
+        return teach(self._adapter, encoding, x, outputs, encoding.labels(rows))[0]
+
+    def _as_the_models(self, rows: Rows) -> Rows:
+        """With the model's own columns, units, categories and classes."""
+        encoding = self._encoding
+        values = rows.values if encoding.form.array else encoding.table(rows)
+        if encoding.categories:
+            codes = values[:, len(encoding.numeric) :]
+            codes[codes < 0] = np.nan
+        labels = encoding.labels(rows) if encoding.classes else rows.labels
+        names = encoding.classes, encoding.categories
+        return Rows(
+            values, encoding.columns, labels, *names, units=encoding.units, form=rows.form, ends=rows.ends
+        )
 
     def _recall(self, outcomes: Outcomes, digest: str, state: dict[str, Any]) -> None:
         """Another model's weights mean nothing to this one, which goes through the outcomes for itself."""
         rows, self._observed_at_s = outcomes
         if digest == self._digest:
             self._adapter.restore(state)
-            self._values, self._labels = self._encoding.table(rows), rows.labels
-        elif (known := self._encoding.labels(rows) >= 0).any():
+            self._recent = rows
+        elif rows.form == self._encoding.form:
             with suppress(FedlarkError):  # It reads other columns.
-                self._learn(self._encoding.table(rows[known]), self._encoding.labels(rows[known]))
+                self._learn(of_known_class(self._encoding, rows))
 
     @cached_property
     def _digest(self) -> str:
         return hashlib.sha256(self._model.to_bytes()).hexdigest()
 
-    def _serialized(self) -> bytes:
-        encoding, values = self._encoding, self._values.copy()
-        codes = values[:, len(encoding.numeric) :]
-        codes[codes < 0] = np.nan
-        said = _Description(
-            model_digest=self._digest,
-            observed_at_s=self._observed_at_s,
-            columns=encoding.columns,
-            classes=encoding.classes,
-            categories=encoding.categories,
-            units=encoding.units,
-        )
-        description = np.frombuffer(said.model_dump_json().encode(), np.uint8)
+    def _serialized(self, rows: Rows) -> bytes:
+        facts = {**vars(rows), "model_digest": self._digest, "observed_at_s": self._observed_at_s}
+        description = np.frombuffer(_Description.model_validate(facts).model_dump_json().encode(), np.uint8)
+        tensors: dict[str, Any] = {
+            "description": description,
+            "values": rows.values.view(np.float32),
+            "labels": rows.labels,
+        }
         return save_tensors(
-            {**self._adapter.state, "description": description, "values": values, "labels": self._labels}
+            self._adapter.state | tensors | ({} if rows.ends is None else {"ends": rows.ends})
         )

@@ -15,6 +15,7 @@ _GAUGES = {
     "error_rate": "The share of the latest outcomes that were errors.",
     "predicted_error_rate": "The share that had been predicted for them.",
     "accuracy": "The share of the latest outcomes that had been predicted right.",
+    "mae": "A regression's mean absolute error on the latest outcomes.",
     "drift": "The furthest that the mean of an input has moved, in deviations.",
 }
 

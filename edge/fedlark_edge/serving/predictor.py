@@ -2,7 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, overload
 
@@ -14,7 +16,6 @@ from fedlark_core import gaps
 from fedlark_core.arrays import Float32s, Floats, Ints
 from fedlark_core.config.data import DataConfig, category_name, fold
 from fedlark_core.errors import FedlarkError
-from fedlark_core.forms import PLAIN
 from fedlark_core.learning.objectives import DIVERGED, softmax
 from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_core.rows import BINARY_CLASSES, Rows
@@ -78,32 +79,56 @@ class Predictor:
     def observe(self, rows: Row | Table, outcomes: Any) -> Floats:
         """Learns from a row's outcome, or from one for each row of a table, oldest first.
 
-        An outcome is a class; of an error label, 1 or True for an error. Returns the (rows, classes)
-        probabilities that it gave each row just before that row's outcome.
+        An outcome is a class, such as 1 or True for an error, or a regression's value. Returns what it
+        answered just before each outcome: (examples, classes or targets).
         """
-        if self._encoding.form != PLAIN:
-            raise FedlarkError("only a model of flat rows and classes learns from outcomes")
-        is_row = isinstance(rows, Mapping | pd.Series)
-        table = self._row_table(rows) if is_row else self._frame_table(self.read(rows))  # type: ignore[arg-type]
-        labels = self.labels([outcomes] if is_row or np.ndim(outcomes) == 0 else outcomes)
-        if len(labels) != len(table):
-            raise FedlarkError(f"there are {len(table):,} usable rows, but {len(labels):,} outcomes")
+        return self.learn(self.labelled(self.examples(rows), outcomes))
+
+    def learn(self, labelled: Rows) -> Floats:
         self.learner = self.learner or Learner(self.model)
-        return self.learner.observe(table, labels)
+        answers = self.learner.observe(labelled)
+        return self._encoding.predictions(answers.astype(np.float32), labelled) if self.targets else answers
 
     def save(self) -> None:
         """Writes what it has learned to its `memory` now, which otherwise happens within a second."""
         if self.learner:
             self.learner.save()
 
-    def labels(self, outcomes: Iterable[Any]) -> Ints:
-        """Indices into `classes`."""
-        given, known = list(outcomes), {name: label for label, name in enumerate(self.classes)}
+    def examples(self, rows: Row | Table) -> Rows:
+        """Those that `predict` answers for."""
+        form = self._encoding.form
+        given = rows.to_dict() if isinstance(rows, pd.Series) else rows
+        if form.array and isinstance(given, Mapping | list | np.ndarray):
+            found = self._frame_rows(examples.array_frame(given, form.array)[0])
+        elif isinstance(given, Mapping):
+            table, labels = self._row_table(given), np.zeros(1, np.int64)
+            found = Rows(table, self.columns, labels, (), self._encoding.categories, form=form)
+        else:
+            found = self._frame_rows(self.read(given))
+        return examples.as_windows(found, form.window, "the table") if form.window else found
+
+    def labelled(self, rows: Rows, outcomes: Any) -> Rows:
+        labels = self._values(outcomes) if self.targets else self._labels(outcomes)
+        if len(labels) != len(rows):
+            raise FedlarkError(f"there are {len(rows):,} usable rows, but {len(labels):,} outcomes")
+        return replace(rows, labels=labels, classes=self.classes)
+
+    def _labels(self, outcomes: Any) -> Ints:
+        given = list(outcomes) if np.iterable(outcomes) and not isinstance(outcomes, str) else [outcomes]
+        known = {name: label for label, name in enumerate(self.classes)}
         labels = [known.get(category_name(cells.plain(outcome)), -1) for outcome in given]
         if -1 in labels:
             wanted = "1 for an error, or 0" if self.predicts_errors else f"one of {list(self.classes[:10])}"
             raise FedlarkError(f"an outcome is {wanted}, not {given[labels.index(-1)]!r}")
         return np.array(labels, np.int64)
+
+    def _values(self, outcomes: Any) -> Float32s:
+        with suppress(TypeError, ValueError), np.errstate(over="ignore"):
+            given = np.array(outcomes, np.complex64 if np.iscomplexobj(outcomes) else np.float32, ndmin=1)
+            values = given.ravel().view(np.float32).reshape(-1, self._encoding.outputs)
+            if np.isfinite(values).all():
+                return values
+        raise FedlarkError(f"an outcome is a finite number for each of: {', '.join(self.targets)}")
 
     def inputs(self, row: Row) -> Float32s:
         return self._encoding.encode(self._row_table(row))
@@ -169,9 +194,6 @@ class Predictor:
         """(examples, classes or targets), for a frame that `read` gave."""
         return self._of_rows(self._frame_rows(frame), frame.source)
 
-    def _frame_table(self, frame: Frame) -> Float32s:
-        return self._encoding.table(self._frame_rows(frame))
-
     def _frame_rows(self, frame: Frame) -> Rows:
         form = self._encoding.form
         if form.array:
@@ -202,10 +224,15 @@ class Predictor:
         )
         if not self.targets:
             return np.concatenate([self.of_inputs(block) for block in blocks])
-        outputs = np.concatenate([self._logits(block) for block in blocks])
+        outputs = np.concatenate([self._adapted(block) for block in blocks])
         if not np.isfinite(outputs).all():
             raise FedlarkError(DIVERGED)
         return encoding.predictions(outputs, rows)
+
+    def _adapted(self, x: Float32s) -> Float32s:
+        if self.learner and self.learner.has_learned:
+            return self.learner.answer(x, self._logits(x)).astype(np.float32)
+        return self._logits(x)
 
     def _error_class(self) -> int:
         if not self.predicts_errors:

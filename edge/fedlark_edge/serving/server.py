@@ -34,25 +34,27 @@ _Row = dict[str, float | str | None]
 
 class _Example(Section):
     row: _Row | dict[str, list[Any]] | None = None
+    rows: list[_Row] | None = None
+    """In place of `row`, for a model with a history: the latest rows, oldest first."""
     reports: list[_Row] | None = None
     """In place of `row`: a raw srsRAN log's latest lines, to predict the report that follows them."""
     node: str | None = None
     dataset: str | None = None
 
-    def row_for(self, station: Station) -> Row:
-        if (self.row is None) == (self.reports is None):
-            raise FedlarkError("give either row or reports")
+    def row_for(self, station: Station) -> Row | list[Row]:
+        if [self.row, self.rows, self.reports].count(None) != 2:
+            raise FedlarkError("give one of row, rows and reports")
+        if self.rows is not None:
+            return list(self.rows)
         return station.predictor.next_row(pd.DataFrame(self.reports)) if self.row is None else self.row
 
 
 class _Request(_Example):
-    rows: list[_Row] | None = None
-    """In place of `row`, for a model with a history: the latest rows, oldest first."""
     method: str | None = None
 
 
 class _Outcome(_Example):
-    outcome: bool | float | str
+    outcome: bool | float | str | list[Any]
 
 
 def _source(station: Station) -> dict[str, Any]:
@@ -70,9 +72,7 @@ def _answer(desk: Desk, body: bytes) -> dict[str, Any]:
     request = _Request.model_validate_json(body)
     station = desk.station(request.node, request.dataset, request.method)
     predictor, answer = station.predictor, _source(station)
-    if request.rows is not None and (request.row, request.reports) != (None, None):
-        raise FedlarkError("give only one of row, rows and reports")
-    found = station.answer(request.row_for(station) if request.rows is None else list[Row](request.rows))
+    found = station.answer(request.row_for(station))
     if array := predictor.model.encoding.form.target_array:
         return answer | {"prediction": {array.name: found.reshape(array.real_shape).tolist()}}
     if predictor.targets:

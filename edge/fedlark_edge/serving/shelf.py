@@ -51,6 +51,7 @@ class Shelf(BaseModel):
     """Oldest first."""
     pins: list[tuple[str, str]] = []
     """The run and method of each pinned entry."""
+    last_command: str = ""
 
     @classmethod
     def read(cls, state: NodeState, blobs: Blobs, but_run: str | None = None) -> "Shelf":
@@ -90,6 +91,9 @@ class Shelf(BaseModel):
         self.entries = [*(other for other in self.entries if other is not same), entry]
 
     def obey(self, command: Command) -> None:
+        if command.id and command.id == self.last_command:
+            return
+        self.last_command = command.id
         if command.action == "unpin":
             self.pins = []
         elif command.action == "rollback":
@@ -149,3 +153,12 @@ def editing(
 def shelved_model(blobs: Blobs, entry: Shelved) -> TrainedModel:
     blob = blobs.get(fitted_key(entry, "model")) or blobs.get(model_key(entry.run, entry.method))
     return TrainedModel.from_bytes(blob or b"")
+
+
+def keep_model(state: NodeState, run: str, method: str, model: TrainedModel, is_lasting: bool) -> None:
+    """A lasting state gets its shelf first, or the model would be served before it has been judged."""
+    if not is_lasting:
+        state.put(model_key(run, method), model.to_bytes())
+        return
+    with editing(state, is_fenced=True, but_run=run) as (_, blobs):
+        blobs.put(model_key(run, method), model.to_bytes())

@@ -8,6 +8,7 @@ import numpy as np
 from fedlark_core.arrays import Float32s, Floats, Tensors
 from fedlark_core.learning.encoding import Encoding
 from fedlark_core.wire.serving import Live
+from fedlark_edge.serving.learner import plain_inputs
 
 LATENCY_BOUNDS_S = (5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 1e-2, 0.1)
 _WINDOW = 200
@@ -24,7 +25,11 @@ def usual_inputs(encoding: Encoding, x: Float32s) -> Tensors:
 
 
 def _scaled(encoding: Encoding, x: Float32s) -> Float32s:
-    return np.clip(x[:, : len(encoding.numeric)], -_INPUT_LIMIT, _INPUT_LIMIT)
+    return np.clip(plain_inputs(encoding, x)[:, : len(_columns(encoding))], -_INPUT_LIMIT, _INPUT_LIMIT)
+
+
+def _columns(encoding: Encoding) -> list[str]:
+    return [] if encoding.form.array else list(encoding.numeric)
 
 
 class Watch:
@@ -32,7 +37,7 @@ class Watch:
 
     def __init__(self, encoding: Encoding, start: Tensors) -> None:
         """With no usual inputs in `start`, they are the fleet's, which the encoding scales to 0 ± 1."""
-        self._encoding, self._lock, columns = encoding, threading.Lock(), len(encoding.numeric)
+        self._encoding, self._lock, columns = encoding, threading.Lock(), len(_columns(encoding))
         self._usual = start.get("usual", np.stack([np.zeros(columns), np.ones(columns)]))
         self._means: dict[str, tuple[int, Floats]] = {}
         self.latency_counts, self.latency_sum_s = [0] * (len(LATENCY_BOUNDS_S) + 1), 0.0
@@ -60,12 +65,12 @@ class Watch:
         figures: dict[str, object] = {name: float(mean) for name, (_, mean) in means.items()}
         if rows >= _LEAST_DRIFT_ROWS and len(inputs):
             shifts = np.abs(inputs - self._usual[0]) / np.maximum(self._usual[1], _LEAST_DEVIATION)
-            column = list(self._encoding.numeric)[shifts.argmax()]
+            column = _columns(self._encoding)[shifts.argmax()]
             figures |= {"drift": float(shifts.max()), "drift_column": column[:200]}
         return Live.model_validate(
             {"predictions": predictions, "outcomes": outcomes, "latency_s": latency_s, **figures}
         )
 
     def _add(self, name: str, value: float | Float32s) -> None:
-        count, mean = self._means.get(name, (0, np.float64(0)))
+        count, mean = self._means.get(name) or (0, np.zeros(()))
         self._means[name] = count + 1, mean + (value - mean) / min(count + 1, _WINDOW)

@@ -44,7 +44,7 @@ def survey(job: Job, private: bool = False, brief: bool = False) -> Encoding:
     """The encoding for a model that all nodes share. A DP method must ask for the private one."""
     if (brief or job.config.survey == "brief") and not (private or job.config.aggregation.secure):
         return job.once("brief-survey", Encoding, lambda: _Survey(job, False, agree_on_columns(job)).sketch())
-    return findings(job, private).encoding
+    return start.encoding if (start := job.start) else findings(job, private).encoding
 
 
 def findings(job: Job, private: bool = False) -> Findings:

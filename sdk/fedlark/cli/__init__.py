@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fedlark.cli import credential, data, services
+from fedlark.cli import credential, data, models, services
 from fedlark.cli.plan import plan
 from fedlark.cli.predict import export, predict
 from fedlark.cli.remote import cancel, report, status, submit
@@ -21,10 +21,11 @@ app.command()(run)
 app.command()(plan)
 app.command()(predict)
 app.command()(export)
-for command in (up, scale, down, status, submit, cancel, report):
+for command in (up, scale, down, status, submit, cancel, report, models.schedules):
     app.command()(command)
 for service in (services.cloud, services.edge, services.optimizer):
     app.command()(service)
+app.add_typer(models.app, name="models")
 app.add_typer(data.app, name="data")
 app.add_typer(credential.app, name="credential")
 

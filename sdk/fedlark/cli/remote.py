@@ -32,6 +32,10 @@ def submit(
         typer.Option("--set", metavar="KEY=VALUE", help="A setting; VALUE is TOML. Repeatable."),
     ] = None,
     name: Annotated[str, typer.Option(help="A label for the run.")] = "",
+    every: Annotated[
+        str | None,
+        typer.Option(metavar="PERIOD", help="Repeat it, as in 6h, until `fedlark schedules --stop`."),
+    ] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Show progress, then the results.")] = False,
     seeds: Seeds = None,
     sweeps: Sweeps = None,
@@ -56,13 +60,18 @@ def submit(
             "--out is for a sweep: give --seeds or --sweep, or fetch a run with `fedlark report`"
         )
     with Client(url) as client:
+        if every and (seeds or sweeps):
+            raise FedlarkError("--every repeats one run: leave out --seeds and --sweep")
         if seeds or sweeps:
             console, folder = Console(markup=False, highlight=False), out or new_folder()
             run_sweep(
                 preset_name, seeds, sweeps, console, seed=seed, settings=settings, out=folder, cloud=client
             )
             return
-        run_id = client.submit(preset_name, name=name, settings=settings).id
+        if every:
+            schedule = client.schedule(every, preset_name, name=name, settings=settings)
+            typer.echo(f"It repeats until `fedlark schedules --stop {schedule.id}`.", err=True)
+        run_id = schedule.runs[0] if every else client.submit(preset_name, name=name, settings=settings).id
         typer.echo(run_id)
         if follow:
             _follow(client, run_id)

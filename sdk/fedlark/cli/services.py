@@ -9,7 +9,6 @@ import socket
 import sys
 import time
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -179,6 +178,8 @@ def edge(
     from fedlark_edge.csi.sources import open_channel
     from fedlark_edge.options import EdgeOptions
     from fedlark_edge.service import serve
+    from fedlark_edge.serving.desk import Desk
+    from fedlark_edge.serving.keeper import Keeper
     from fedlark_edge.serving.server import serving
     from fedlark_edge.state import check_writable
     from fedlark_edge.uplink import Uplink, credential_source
@@ -195,14 +196,22 @@ def edge(
         threads=threads,
     )
     name = f"{socket.gethostname()}:{os.getpid()}".removesuffix(":1")
-    on_change = partial(_mark_ready, ready_file)
-    uplink = Uplink(cloud, credential_source(credential), name, on_change, proxy=proxy_for(cloud))
+    desk = Desk(options.state_dir)
+
+    def on_change(is_connected: bool) -> None:
+        desk.is_connected = is_connected
+        _mark_ready(ready_file, is_connected)
+
+    keeper = Keeper(desk, sources, share)
+    uplink = Uplink(
+        cloud, credential_source(credential), name, on_change, proxy=proxy_for(cloud), on_serving=keeper.take
+    )
     _mark_ready(ready_file, False)
     check_writable(options.state_dir)
     log.info("sharing level %s; state in %s", share, options.state_dir)
     with ExitStack() as stack:
         if serve_predictions:
-            log.info("predicting at %s", stack.enter_context(serving(serve_predictions, options.state_dir)))
+            log.info("predicting at %s", stack.enter_context(serving(serve_predictions, desk)))
         import fedlark_core.learning.training.trainer  # noqa: F401  (now, and not during the first round)
 
         gc.freeze()

@@ -39,7 +39,7 @@ def test_every_route_but_three_refuses_a_missing_wrong_revoked_or_device_credent
 
     with stranger(cloud) as http:
         for method, path in routes:
-            url = path.format(run_id=run_id, device_id=valid.device.id)
+            url = path.format(run_id=run_id, device_id=valid.device.id, schedule_id="3fa9c1")
             for header in headers:
                 while (status := http.request(method, url, headers=header, json={}).status_code) == 429:
                     time.sleep(0.1)

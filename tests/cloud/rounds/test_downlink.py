@@ -8,7 +8,7 @@ import pytest
 from fedlark_cloud.rounds.run import StoppedError
 from fedlark_core.seeds import seed_for
 from fedlark_core.wire.messages import Reply
-from fedlark_edge.serving.kept import model_key
+from fedlark_edge.serving.shelf import model_key
 from fedlark_edge.state import NodeState
 from support.engine import Rig
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from fedlark_core.errors import FedlarkError
-from fedlark_edge.serving.kept import model_key
 from fedlark_edge.serving.predictor import Predictor
 from fedlark_edge.serving.server import serving
+from fedlark_edge.serving.shelf import model_key
 from fedlark_edge.state import NodeState
 from support.predictors import random_model
 from support.srsran import ue_reports

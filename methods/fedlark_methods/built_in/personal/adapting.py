@@ -41,7 +41,7 @@ async def adapt(node: Node, shared: TrainedModel, tuning: Recipe, recency: float
         losses /= 2 * max(np.abs(losses[0]).mean(), 1e-30)
     model = shared.with_weights(blend([stop.weights for stop in final], losses.sum(axis=1)))
     node.keep(model)
-    return node.score(model)
+    return node.score(model, online=True)
 
 
 def blend(stops: list[Float32s], summed_losses: Floats) -> Float32s:

@@ -14,6 +14,8 @@ _WARM_UP_ROUNDS = 5
 _LOSS_TOLERANCE = 0.02
 """Later weights are preferred, unless their validation loss is this share above the lowest so far."""
 _ADAPTING_DEADLINE_SHARE = 0.2
+_ONLINE_BYTES = 100
+"""What the online metrics add to a score."""
 
 
 class Settings(api.Section):
@@ -56,7 +58,7 @@ def personal(job: api.Job) -> api.Outcome:
     rows = {node: settings.tuning.batch_rows or 3 * own.train_rows for node, own in job.nodes.items()}
     flops = api.row_flops(model.blueprint)
     adapting = api.Workload(
-        *(api.SCORE_BYTES, rows, 1, steps),
+        *(api.SCORE_BYTES + _ONLINE_BYTES, rows, 1, steps),
         row_flops=flops.training,
         other_flops={
             node: flops.forward * (STOPS * own.validation_rows + own.test_rows)

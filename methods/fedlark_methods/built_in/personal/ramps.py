@@ -20,6 +20,8 @@ _SHORTEST_RAMP = 0.01
 
 def fine_encoding(job: Job, most_extra_inputs: int) -> Encoding:
     """The surveyed encoding, with as many extra inputs as the rows can support."""
+    if start := job.start:
+        return start.encoding
     found = findings(job, private=False)
     encoding, rows = found.encoding, sum(node.train_rows for node in job.nodes.values())
     budget = min(most_extra_inputs, rows // _ROWS_PER_INPUT, _MOST_EXTRA_CELLS // rows)
