@@ -2,22 +2,55 @@
 
 python benchmarks/frames_study.py DATA [--seeds 3] [--out DIR]
 
-With `--out`, finished runs are kept there and not repeated.
+With `--out`, finished runs are kept there and not repeated. `personal` gets two rivals of its own: each node
+alone with the same network and encoding, and gradient boosting on all nodes' rows in one place.
 """
 
 import argparse
 from pathlib import Path
 from statistics import fmean, stdev
 
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier
+
 import fedlark
 from fedlark_cloud.runs.comparison import gains_points, harmed
+from fedlark_core.config.data import DataConfig
+from fedlark_edge.data.datasets import BUILT_IN, open_dataset
+from fedlark_methods.built_in.personal.method import Settings
+from fedlark_methods.built_in.personal.ramps import fine_encoding
 
 PUBLISHED = ["local", "fedavg", "dp-fed", "kd-scr", "kd-smote", "tf-kd", "ensemble"]
 STUDIES = {
     "paper": ("paper", {}),
-    "default": ("frames", {"methods": PUBLISHED}),
+    "default": ("frames", {"methods": [*PUBLISHED, "personal", "alone-fine"]}),
     "default, plain SMOTE": ("frames", {"methods": ["local", "kd-smote"], "privacy.synthesis": "plain"}),
 }
+
+
+@fedlark.task
+async def train_finely(
+    node: fedlark.Node, start: fedlark.TrainedModel, recipe: fedlark.Recipe
+) -> fedlark.Score:
+    return node.score(await node.train(start, recipe, validation=node.examples(start.encoding)[1]))
+
+
+@fedlark.method("alone-fine")
+def alone_fine(job: fedlark.Job) -> fedlark.Outcome:
+    same = Settings()
+    start = job.new_model(fine_encoding(job, same.extra_inputs), same.model)
+    return job.scored_round(train_finely(start, job.config.alone.recipe), job.alone())
+
+
+def pooled_boosting(data: str, seed: int) -> float:
+    """Edge accuracy. Like `personal`, it learns from the validation rows too."""
+    dataset = open_dataset(data if data in BUILT_IN else Path(data), DataConfig(), seed)
+    nodes = [dataset.read(node) for node in dataset.nodes]
+    known = [part for rows in nodes for part in (rows.train, rows.validation)]
+    model = HistGradientBoostingClassifier(random_state=seed).fit(
+        np.concatenate([part.values for part in known]), np.concatenate([part.labels for part in known])
+    )
+    return fmean(model.score(rows.test.values, rows.test.labels) for rows in nodes)
 
 
 def line(study: str, name: str, results: list[fedlark.RunResult]) -> str:
@@ -55,6 +88,8 @@ def main() -> None:
             )
         for name in results[0].methods:
             print(line(study, name, results), flush=True)
+    pooled = [100 * pooled_boosting(arguments.data, seed) for seed in range(arguments.seeds)]
+    print(f"| scikit-learn's | pooled boosting | {fmean(pooled):.1f} | | | | | |")
 
 
 if __name__ == "__main__":
