@@ -103,6 +103,8 @@ class Blueprint(Section):
 
     def initial(self, seed: int) -> "TrainedModel":
         weights = self.architecture.initial(seed)
+        if self.encoding.is_relative and (mlp := self.architecture.mlp):  # It starts by repeating the latest.
+            weights[-(mlp.widths[-2] + 1) * mlp.widths[-1] :] = 0
         starts_at_zero = self.spec.name == "softmax" and self.spec.zero_start
         return TrainedModel(self, np.zeros_like(weights) if starts_at_zero else weights)
 

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from fedlark_methods import api
+from fedlark_methods.built_in.personal import quantities
 from fedlark_methods.built_in.personal.adapting import STOPS, adapt
 from fedlark_methods.built_in.personal.ramps import fine_encoding
 
@@ -66,7 +67,8 @@ def personal(job: api.Job) -> api.Outcome:
         },
         deadline_share=_ADAPTING_DEADLINE_SHARE,
     )
-    outcome = job.scored_round(adapt(model, settings.tuning, settings.recency), adapting)
+    tuning = quantities.tuning_recipe(settings.tuning) if model.encoding.targets else settings.tuning
+    outcome = job.scored_round(adapt(model, tuning, settings.recency), adapting)
     outcome.model = model
     return outcome
 
@@ -85,14 +87,14 @@ def _train_together(job: api.Job, start: api.TrainedModel) -> api.TrainedModel:
     adam = api.ServerAdam.of(start, betas=(0.7, 0.95), tau=1e-6, is_debiased=True)
     state = Server(model=start, adam=adam, kept=start.weights, lowest_losses=np.full(len(job.nodes), np.nan))
     for round_ in job.rounds(state, workload):
-        mean, done, left = (
-            round_.average(state.model, settings.recipe),
-            round_.number,
-            round_.plan.rounds_left,
-        )
+        recipe, rate = settings.recipe, settings.server_rate
+        if start.encoding.targets:
+            recipe = quantities.shared_recipe(job, start, recipe, state.lowest_losses)
+            rate *= quantities.SERVER_RATE_FACTOR
+        mean, done, left = round_.average(state.model, recipe), round_.number, round_.plan.rounds_left
         if not round_.steps:
             continue
-        rate = settings.server_rate * min(1, done / _WARM_UP_ROUNDS, 2 * left / (done - 1 + left))
+        rate *= min(1, done / _WARM_UP_ROUNDS, 2 * left / (done - 1 + left))
         state.model = state.adam.step(state.model, mean, rate, done, _WEIGHT_DECAY)
         # Nodes' losses differ far more than rounds' do, so only the same nodes can be compared.
         losses, lowest = (

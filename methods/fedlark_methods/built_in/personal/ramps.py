@@ -25,8 +25,14 @@ def fine_encoding(job: Job, most_extra_inputs: int) -> Encoding:
     found = findings(job, private=False)
     encoding, rows = found.encoding, sum(node.train_rows for node in job.nodes.values())
     budget = min(most_extra_inputs, rows // _ROWS_PER_INPUT, _MOST_EXTRA_CELLS // rows)
-    pieces = min(budget // max(len(encoding.numeric) * encoding.history, 1), _MOST_RAMPS)
-    if not encoding.numeric or pieces < 2 or encoding.form.array or Wishes.of(job.config).as_written:
+    pieces = min(budget // max(len(encoding.numeric), 1), _MOST_RAMPS)
+    if (
+        not encoding.numeric
+        or pieces < 2
+        or not encoding.example.is_flat
+        or encoding.form.array
+        or Wishes.of(job.config).as_written
+    ):
         return encoding
     return Encoding(**{**dict(encoding), "ramps": quantile_ramps(encoding, found.quantiles, pieces)})
 
