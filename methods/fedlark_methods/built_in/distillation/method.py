@@ -101,9 +101,10 @@ def _teach(job: api.Job, upload: Upload) -> api.TrainedModel:
 
 
 @api.task(level=lambda asked: asked.upload.level)
-def upload_rows(node: api.Node, upload: Upload) -> Uploaded:
+async def upload_rows(node: api.Node, upload: Upload) -> Uploaded:
     x, y = _offered(node, upload)
     if upload.level == "private":
+        await node.written()  # Or else each node waits for the disk alone, to read its ledger.
         api.Releases(node, upload.privacy).report("sample")
     return Uploaded(x=x, y=y.astype(np.int16))
 
