@@ -23,14 +23,17 @@ TUNING_SEEDS, SEEDS = (100, 101), range(5)
 STEP_SIZES, LOCAL_STEPS = (0.03, 0.1, 0.3), (5, 20)
 # Nodes at work in a synchronous round; and FedBuff's nodes at work, with its buffer.
 AT_WORK = {
-    "own": ((3, 10, 30, 100), ((10, 2), (30, 5), (100, 5), (100, 10))),
+    "own": ((3, 10, 30, 100), ((10, 2), (30, 3), (100, 6), (100, 10))),
     "shared": ((3, 5, 10, 20), ((5, 2), (10, 2), (10, 5), (20, 5))),
 }
 
 
 def contenders(band):
     def at_work(nodes, updates_a_round, **more):
-        more["rounds"] = min(max(160 // updates_a_round, 12 if updates_a_round < 100 else 6), 50)
+        # Enough rounds for the modelled time to pass the winner's.
+        more["rounds"] = min(
+            max(max(160, 3 * nodes) // updates_a_round, 12 if updates_a_round < 100 else 6), 50
+        )
         if band == "shared":
             return {"radio.bandwidth_hz": TOTAL_BAND_HZ / nodes, **more}
         return {"radio.total_bandwidth_hz": None, "participation": nodes / 100, **more}

@@ -3,7 +3,7 @@
 import itertools
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -31,7 +31,7 @@ RUNS, SUMMARY = "runs.csv", "summary.csv"
 MAX_RUNS = 10_000
 _LABELS = ("epsilon_covers", "noisy_scores")
 _HEADLINE = ("edge_accuracy", "test_accuracy", "rmse", "mae", "epsilon", "energy_j", "time_s")
-_TO_TARGET = ("reached_target", "time_to_target_s", "energy_to_target_j", "bytes_to_target")
+_TO_TARGET = {"s": ("time_to_target_s", 1), "J": ("energy_to_target_j", 1), "MB": ("bytes_to_target", 1e6)}
 
 
 @dataclass(frozen=True)
@@ -117,34 +117,36 @@ def sweep(
     return result
 
 
-def summary_table(folder: Path) -> Table:
+def summary_tables(folder: Path) -> list[Table]:
     summary = pd.read_csv(folder / SUMMARY, keep_default_na=False, na_values=[""])
-    names = list(summary.columns[: list(summary.columns).index("seeds") + 1])
-    figures = [figure for figure in (*_HEADLINE, *_TO_TARGET) if figure in summary]
-    labels = [label for label in _LABELS if label in summary]
-    rows = [
-        [
-            *(str(row[key]) for key in names),
-            *(
-                _interval(row[name], math.nan if name == _TO_TARGET[0] else row[f"{name}_ci95"])
-                for name in figures
-            ),
-            *("" if pd.isna(row[label]) else str(row[label]) for label in labels),
-        ]
-        for row in summary.to_dict("records")
-    ]
+    names = list(summary.columns[: list(summary.columns).index("seeds")])
+
+    def table(title: str, columns: Mapping[str, Iterable[object]], caption: str) -> Table:
+        cells = zip(*(summary[name] for name in names), *columns.values(), strict=True)
+        rows = [list(map(str, row)) for row in cells]
+        return Table(title, [*names, *columns], rows, caption, text_columns=len(names))
+
+    def intervals(figure: str, unit: float = 1) -> Iterable[str]:
+        return map(_interval, summary[figure] / unit, summary[f"{figure}_ci95"] / unit)
+
+    figures = {figure: intervals(figure) for figure in _HEADLINE if figure in summary}
+    labels = {label: summary[label].astype(object).fillna("") for label in _LABELS if label in summary}
     caption = "Means with 95% confidence intervals. Energy and time are modelled."
-    if _TO_TARGET[0] in summary:
-        caption += " Costs to the target are over the share of seeds that reached it."
-    return Table("Over the seeds", [*names, *figures, *labels], rows, caption, text_columns=len(names) - 1)
+    tables = [table("Over the seeds", {"seeds": summary["seeds"], **figures, **labels}, caption)]
+    if "reached_target" in summary:
+        costs = {name: intervals(*own) for name, own in _TO_TARGET.items() if own[0] in summary}
+        reached = [f"{share:.0%}" for share in summary["reached_target"]]
+        caption = "Costs are over the seeds that reached it."
+        tables.append(table("To reach the target", {"reached": reached, **costs}, caption))
+    return tables
 
 
 def report_sweep(folder: Path, page: Path | None = None) -> Path:
     """Draws the figures of the sweep in this folder, and returns the path of its page."""
     from fedlark.report.sweep import write_sweep_report  # matplotlib is slow to import.
 
-    table = summary_table(folder)
-    return write_sweep_report(folder, tuple(table.headers[: table.text_columns - 1]), table, page)
+    tables = summary_tables(folder)
+    return write_sweep_report(folder, tuple(tables[0].headers[: tables[0].text_columns - 1]), tables, page)
 
 
 def _interval(mean: float, half_width: float) -> str:

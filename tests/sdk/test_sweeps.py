@@ -59,3 +59,12 @@ def test_a_sweeps_figures_are_saved_with_their_numbers_and_can_be_drawn_again(tm
     shutil.rmtree(tmp_path / "figures")
     assert CliRunner().invoke(app, ["report", str(tmp_path)], catch_exceptions=False).exit_code == 0
     assert [path.read_bytes()[:4] for path in tmp_path.glob("figures/*.pdf")] == [b"%PDF"] * 4
+
+
+def test_a_regression_is_summed_up_and_drawn_by_its_error(tmp_path):
+    snr = np.random.default_rng(0).normal(10, 5, 200)
+    tables = {node: pd.DataFrame({"snr": snr, "rate": 200 * snr}) for node in "ab"}
+    settings = {"methods": ["fedavg"], "rounds": 2, "data.task": "regression", "data.label": "rate"}
+    swept = fedlark.sweep(data=tables, settings=settings, out=tmp_path)
+    drawn = pd.read_csv(tmp_path / "figures/rmse-by-round.csv")
+    assert drawn["mean"].iloc[-2:].tolist() == pytest.approx([swept.summary.rmse[0]] * 2)

@@ -31,6 +31,7 @@ def run_sweep(
 
 def print_sweep(folder: Path, console: "Console") -> None:
     from fedlark.report.terminal import print_table
-    from fedlark.sweeps import summary_table
+    from fedlark.sweeps import summary_tables
 
-    print_table(summary_table(folder.expanduser()), console)
+    for table in summary_tables(folder.expanduser()):
+        print_table(table, console)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.ticker import EngFormatter
 from scipy import stats
 
 from fedlark.report.blocks import Picture, printable
@@ -33,7 +34,8 @@ _AXES: dict[str, tuple[str, Callable[[RoundRecord], float]]] = {
     "bytes": ("bytes, both ways", lambda record: record.all_bytes),
 }
 _MOST_POINTS = 200
-_SIZE_IN = 6.4, 4.0
+_LEGEND_CHARACTERS = 100
+_SIZE_IN = 6.4, 4.4
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,9 @@ def half_width(values: Floats) -> Floats:
     return width
 
 
-def write_sweep_report(folder: Path, keys: tuple[str, ...], summary: Table, page: Path | None = None) -> Path:
+def write_sweep_report(
+    folder: Path, keys: tuple[str, ...], tables: list[Table], page: Path | None = None
+) -> Path:
     """The figures go to `figures/` beside the page, which is the sweep's own report.html by default."""
     page, series, notes, metric = page or folder / REPORT, defaultdict(list), dict[str, None](), ""
     for result in map(load, sorted((path.parent for path in folder.glob(f"point*/{RESULT}")), key=_in_order)):
@@ -79,7 +83,7 @@ def write_sweep_report(folder: Path, keys: tuple[str, ...], summary: Table, page
     with house_style():
         title = keys[0] if len(keys) == 1 else None
         pictures = [_figure(page.parent / FIGURES, labelled, metric, axis, title) for axis in _AXES]
-    text = PAGES.get_template("sweep.html.jinja").render(notes=notes, table=summary, pictures=pictures)
+    text = PAGES.get_template("sweep.html.jinja").render(notes=notes, tables=tables, pictures=pictures)
     write_whole(page, [text.encode()])
     return page
 
@@ -166,7 +170,10 @@ def _figure(
         axes.set_ylim(
             min(low, ends_y.min()) - 0.1 * (high - low), max(high, ends_y.max()) + 0.1 * (high - low)
         )
-    axes.legend(title=title, fontsize="small", ncols=1 + len(series) // 9)
+    if axis == "bytes":
+        axes.xaxis.set_major_formatter(EngFormatter())
+    columns = min(len(series), max(_LEGEND_CHARACTERS // (8 + max(map(len, series))), 1))
+    figure.legend(title=title, fontsize="small", loc="outside upper center", ncols=columns)
     name, pdf = f"{metric}-by-{axis.partition('_')[0]}", io.BytesIO()
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     write_whole(folder / f"{name}.pdf", [pdf.getvalue()])
