@@ -52,8 +52,12 @@ def ours(nodes, weights, neighbours):
     @fedlark.method("fixed")
     def fixed(job):
         encoding = fedlark.survey(job)
-        small, larger = (len(job.new_model(encoding, fedlark.ModelSpec(hidden=(n,))).weights) for n in (1, 2))
-        model = job.new_model(encoding, fedlark.ModelSpec(hidden=(-(-weights // (larger - small)),)))
+        width = int(weights**0.5) - 10
+        while (
+            len((model := job.new_model(encoding, fedlark.ModelSpec(hidden=(width, width)))).weights)
+            < weights
+        ):
+            width += 1
         indexes.update({node: index for index, node in enumerate(job.nodes)})
         updates.update({node: update_of(index, len(model.weights)) for node, index in indexes.items()})
         state, expected = {"weights": model.weights}, expected_mean(nodes, len(model.weights))
