@@ -22,6 +22,7 @@ x-edge-variables: &edge-variables
   fedlark.variable.FEDLARK_DATA: ${FEDLARK_DATA:-}
   fedlark.variable.FEDLARK_SET: ${FEDLARK_SET:-}
   fedlark.variable.FEDLARK_SHARE: ${FEDLARK_SHARE:-}
+  fedlark.variable.FEDLARK_MIN_GROUP: ${FEDLARK_MIN_GROUP:-}
   fedlark.variable.FEDLARK_EPSILON_CAP: ${FEDLARK_EPSILON_CAP:-}
   fedlark.variable.FEDLARK_THREADS: ${FEDLARK_THREADS:-}
   fedlark.variable.FEDLARK_LOG_JSON: ${FEDLARK_LOG_JSON:-}
@@ -104,6 +105,7 @@ services:
       # Its data.* keys say how the edges read that data, which no run can change.
       FEDLARK_SET: ${FEDLARK_SET:-}
       FEDLARK_SHARE: ${FEDLARK_SHARE:-}
+      FEDLARK_MIN_GROUP: ${FEDLARK_MIN_GROUP:-}
       FEDLARK_EPSILON_CAP: ${FEDLARK_EPSILON_CAP:-}
       FEDLARK_THREADS: ${FEDLARK_THREADS:-}
       FEDLARK_LOG_JSON: ${FEDLARK_LOG_JSON:-}

@@ -12,6 +12,7 @@ if __name__ == "__main__":
     benchmarks = [
         ["simulation.py", flower, pfl],
         ["grpc_round.py", flower],
+        ["secure_round.py", flower],
         ["trainer.py"],
         ["stack_sizes.py"],
         ["planner.py"],

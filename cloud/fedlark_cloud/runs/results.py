@@ -25,6 +25,10 @@ _UPLOADS_ONLY = (
     'An epsilon for "uploads only" covers the updates or rows that its own method uploaded. It does not '
     "cover the exact scores and statistics, the models that stay on the nodes, or other methods."
 )
+_SECURE = (
+    "Aggregation is secure: updates and the survey travel masked, so `update_bits` and a brief survey do not "
+    "apply, and no single node's are checked."
+)
 _COMPARED = "Methods are compared on"
 
 
@@ -37,6 +41,8 @@ def empty_result(run: Run, skipped: dict[str, str]) -> Result:
         notes.append(
             f"The edges declared the hardware of {declaring:,} nodes, which stands over the run's `devices`."
         )
+    if run.config.aggregation.secure:
+        notes.append(_SECURE)
     if run.config.unused:
         notes.append(f"These settings have no effect on this run: {', '.join(run.config.unused)}.")
     if roster.simulated:

@@ -228,3 +228,36 @@ def test_a_small_fleet_waits_for_the_node_that_an_earlier_sum_held(tmp_path):
     for_good = silent(["Train"], lambda order, node: (order.method, node[-1]) == ("fedadam", "1"))
     gone = Rig(tmp_path / "gone", settings | {"faults.round_timeout_s": 0.1}, for_good, share="sums").run()
     assert "would differ by fewer than 3 nodes" in gone.refused["fedadam"]
+
+
+def test_edges_at_level_private_can_mask_their_releases(tmp_path):
+    settings = {"methods": ["fedavg", "dp-fed"], "aggregation.secure": True}
+    result = Rig(tmp_path, settings, share="private").run()
+    assert (result.share, result.methods["dp-fed"].epsilon_covers) == ("private", "all sent")
+    assert "needs sharing level 'sums'" in result.refused["fedavg"]
+
+
+def test_a_large_fleet_is_surveyed_by_one_sample_or_refused_at_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(sums, "_SAMPLE_NODES", 4)
+    monkeypatch.setattr(sums, "MAX_GROUP", 6)
+    rig = Rig(tmp_path / "some", TEN | {"participation": 0.5}, share="sums")
+    rig.run()
+    [sample] = {order.nodes for order, _ in rig.exchanges if order.task_kind == "count_values"}
+    assert len(sample) == 4
+    with pytest.raises(FedlarkError, match="up to 6 nodes, not 10: lower participation"):
+        Rig(tmp_path / "all", TEN, share="sums").run()
+
+
+def test_a_round_with_too_few_nodes_is_empty_and_a_method_with_only_those_is_refused(tmp_path):
+    def skipping(rounds):
+        def meddle(order, reply):
+            is_out = order.task_kind == "Train" and order.round in rounds and reply.node[-1] in "012"
+            return Reply(reply.node, absence="skipped", reason="it rests") if is_out else reply
+
+        return meddle
+
+    assert sums.EMPTY_ROUNDS in Rig(tmp_path / "one", meddle=skipping([2]), share="sums").run().notes
+    with pytest.raises(
+        FedlarkError, match="no round changed the model: a secure sum needs 3 nodes, and had 2"
+    ):
+        Rig(tmp_path / "all", meddle=skipping([1, 2, 3]), share="sums").run()

@@ -27,6 +27,7 @@ from fedlark_core.tasks import Task
 
 R = TypeVar("R")
 _LEAST_BOUND = 10.0
+_SAMPLE_NODES = 1024
 SHORTENED = "Some updates were shortened to `aggregation.bound` before they were masked."
 EMPTY_ROUNDS = "Some rounds changed nothing, since too few nodes were left for a secure sum."
 
@@ -90,11 +91,15 @@ def sum_statistics(
     by_rows: bool,
     options: Options,
 ) -> tuple[Replies[R], Floats]:
-    """Of the nodes or, in a fleet too large for one sum, of a sample that is the same all through the run."""
+    """Of the nodes or, in a large fleet, of a sample that is the same all through the run."""
     run = line.run
-    if len(nodes) > MAX_GROUP:
+    if (wanted := run.wanted_nodes(run.config.participation, len(nodes))) > MAX_GROUP:
+        raise RefusedError(
+            f"a secure sum takes up to {MAX_GROUP:,} nodes, not {wanted:,}: lower participation"
+        )
+    if len(nodes) > (most := max(_SAMPLE_NODES, least_group(run, nodes[:MAX_GROUP]))):
         luck = generator_for(run.config.seed, "secure sample").random(len(run.nodes))[run.places(nodes)]
-        nodes = [nodes[index] for index in np.sort(luck.argsort()[:MAX_GROUP])]
+        nodes = [nodes[index] for index in np.sort(luck.argsort()[:most])]
     most_rows = int(run.row_counts[:, 0].max()) if by_rows else None
     secure = SecureSum(run, address, task, nodes, Masked(size=size, most_rows=most_rows), options)
     while not (total := secure.open(lambda asked, own: Exchange(run, address, task, asked, own).ask())):
