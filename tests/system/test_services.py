@@ -138,6 +138,7 @@ def test_a_silent_agent_is_cut_off_within_10_s_but_not_one_that_is_only_busy(dep
         (["edge", "--cloud", "http://127.0.0.1:1"], "HOST:PORT"),
         (["edge", "--device", "abacus"], "abacus"),
         (["edge", "--epsilon-cap", "nan"], "--epsilon-cap"),
+        (["edge", "--min-group", "5"], "--share sums"),
         (["cloud", "--set", "round=3"], "unknown setting 'round'"),
         (["cloud", "--runs", "frame"], "unknown preset 'frame'"),
         (["cloud", "--gateway", "127.0.0.1:99999"], "HOST:PORT"),

@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from fedlark_cloud.rounds.job import Job
-from fedlark_core.arrays import Floats, Ints
+from fedlark_core.arrays import Float32s, Floats, Ints
 from fedlark_core.errors import FedlarkError
 from fedlark_core.tasks import task
 from fedlark_core.wire.records import Record
@@ -28,7 +28,7 @@ class NameTable(Counted):
 class Moments(Record):
     summed: ClassVar[str] = "moments"
 
-    moments: Floats
+    moments: Float32s
 
 
 class PooledNames(NamedTuple):
@@ -58,7 +58,7 @@ def measure_moments(node: Node) -> Moments:
     """Each pixel's mean, then its mean square."""
     pixels = node.rows.train.values
     squares = np.einsum("ij,ij->j", pixels, pixels, dtype=np.float64) / len(pixels)
-    return Moments(moments=np.concatenate([pixels.mean(axis=0, dtype=np.float64), squares]))
+    return Moments(moments=np.concatenate([pixels.mean(axis=0, dtype=np.float64), squares], dtype=np.float32))
 
 
 def pooled_names(job: Job, columns: tuple[str, ...], noise: Noise | None) -> PooledNames:

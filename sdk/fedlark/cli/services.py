@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fedlark_core.config.privacy import Level
+from fedlark_core.config.privacy import DEFAULT_GROUP, MAX_GROUP, Level
 from fedlark_core.errors import FedlarkError
 from fedlark_core.wire.home import Home
 
@@ -141,6 +141,9 @@ def edge(
         ),
     ] = None,
     share: Annotated[Level, _option("share", "What may leave a node.")] = "updates",
+    min_group: Annotated[
+        int, _option("min-group", "At level sums, the fewest nodes in a sum.", min=2, max=MAX_GROUP)
+    ] = DEFAULT_GROUP,
     epsilon_cap: Annotated[
         float | None, _option("epsilon-cap", "A node's total epsilon. Default: 8 if private, else none.")
     ] = None,
@@ -162,6 +165,8 @@ def edge(
     log_json: LogJson = False,
 ) -> None:
     """Run an agent, which trains its nodes for a cloud. It dials out, and opens no port."""
+    if min_group != DEFAULT_GROUP and share != "sums":
+        raise FedlarkError(f"--min-group {min_group} holds only with --share sums, and the level is {share}")
     if epsilon_cap is not None and not 0 < epsilon_cap < float("inf"):
         raise FedlarkError(f"--epsilon-cap {epsilon_cap:g}: it must be above 0 and finite")
     sources = _sources(data or [_data_from_variable()])
@@ -187,6 +192,7 @@ def edge(
     options = EdgeOptions(
         state_dir=state or Home().edge,
         share=share,
+        min_group=min_group,
         epsilon_cap=epsilon_cap,
         channel=open_channel(channel_option(csi), trace),
         share_position=share_position,
