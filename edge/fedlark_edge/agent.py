@@ -205,8 +205,8 @@ class Agent:
 async def _make(node: Node, rebuilder: Rebuilder, handler: Callable[..., Any], packing: Packing) -> Made:
     task = rebuilder.task_for(node)
     if own := load_tensors(node.order.own_payloads.get(node.id, b"")):
-        # Only blanks are filled in, so the arguments that decided the sharing level stand.
         task = task.model_copy(update={name: own[name] for name in own if getattr(task, name, 0) is None})
+        check_level(task, packing, node.options.share)  # A blank that is filled in may raise the level.
     made = handler(node, task)
     made = await made if inspect.iscoroutine(made) else made
     kind, is_wrapped = record_for(task.replies_with)

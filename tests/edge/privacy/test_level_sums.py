@@ -234,3 +234,14 @@ def test_the_edge_unmasks_one_group_large_enough_and_remembers_it_when_restarted
     own = {node: save_tensors({steps.SEALED: sealed[:, i]}) for i, node in enumerate(unmask.nodes)}
     assert answers(agent, orders["Train"], own_payloads=own) == {(None, "")}
     assert_refused(agent, unmask, "less an earlier one", **unmasking(unmask, range(6)))
+
+
+def test_a_fit_is_scored_but_not_along_directions_however_they_are_sent(first_round):
+    agent, orders = first_round
+    train = orders["Train"]
+    model, task = load_tensors(train.payload), json.dumps({"model": json.loads(train.task_json)["model"]})
+    fit = replace(train, task_kind="MeasureFit", task_json=task, codecs_json="", own_payloads={})
+    more = {"mixes": np.ones((1, 1), "f4"), "directions": model["model"][None]}
+    assert answers(agent, fit) == {(None, "")}
+    assert_refused(agent, fit, "level 'updates'", payload=save_tensors(model | more))
+    assert_refused(agent, fit, "level 'updates'", own_payloads=dict.fromkeys(fit.nodes, save_tensors(more)))
