@@ -6,7 +6,7 @@ from dataclasses import dataclass
 _LEAST_CHANCE = 0.005
 _MOST_LEAD, _MOST_LAG = 15.0, 25.0
 _FALL_BACK_LAG, _RETURN_LEAD = 10.0, 5.0
-_ALLOWANCE = 0.02
+_ALLOWANCE = 0.03
 """A frame, while the model decides. It then acts on what it foresees, which leaves less to foresee."""
 
 

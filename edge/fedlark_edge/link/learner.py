@@ -11,7 +11,7 @@ from fedlark_edge.link.network import Network
 KEPT_FRAMES = 4096
 _BATCH_ROWS = 64
 _OUTCOMES_A_STEP = 16
-_RATE, _WARM_UP_OUTCOMES = 4e-4, 1000
+_RATE, _WARM_UP_OUTCOMES = 1.5e-4, 1000
 _PULL = 0.01  # to the fleet's weights
 _GOLDEN = (5**0.5 - 1) / 2
 

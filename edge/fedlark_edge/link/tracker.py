@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 _SPREAD_DB = 1.6  # A spread that adapts would follow the controller's habits, and differ from the logs'.
-_DRIFT_DB2 = 0.0003  # of the bias, an outcome; it then settles at steps of about 0.05 dB
+_DRIFT_DB2 = 5e-5  # of the bias, an outcome. It is small, so that a burst does not pass for a bias.
 _LEAST_INFORMATION = 0.05
 
 

@@ -73,7 +73,7 @@ def _trained(job: api.Job, model: api.TrainedModel, span: Span, purpose: str) ->
         for own in job.nodes.values()
     )
     # The fewer the rows, the harder the model is held to its prior.
-    recipe = api.Recipe(optimizer="adam", learning_rate=0.003, weight_decay=1.2 / math.sqrt(fleet_rows))
+    recipe = api.Recipe(optimizer="adam", learning_rate=0.003, weight_decay=2 / math.sqrt(fleet_rows))
     rounds = config.rounds or _ROUNDS
     usual = job.federated(model, recipe, rounds=rounds, other_flops=0.0, deadline_share=0.5)
     # With no model in the workload there is no test curve, which would take it for a classifier.
