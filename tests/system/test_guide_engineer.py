@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -26,7 +27,7 @@ def shell(commands, folder, **variables):
 
 @pytest.fixture
 def folder(tmp_path):
-    (tmp_path / "examples").symlink_to(REPOSITORY / "examples")
+    shutil.copy(REPOSITORY / "examples/toy_radio.py", tmp_path)
     shell(LOG, tmp_path)
     return tmp_path
 

@@ -28,7 +28,7 @@ from fedlark_edge.link.tracker import backoff_db, plain_chance
 from fedlark_edge.link.trim import Trim
 
 Fallback = Literal["unfamiliar", "worse"]
-_OLLA_STEP_DB, _BLIND_STEP_DB = 0.25, 1.0  # With no report, the offset must follow the fading.
+_OLLA_STEP_DB, _BLIND_STEP_DB = 0.5, 1.0  # With no report, the offset must follow the fading.
 _COST_EXPONENT = 0.6  # about how an error's cost grows as the target falls
 
 
@@ -110,7 +110,7 @@ class LinkController:
 
         state.history.observe(self.spec, moment, threshold_db, error)
         state.floor.observe(place, error)
-        is_models = sent is None and not choice.fallback
+        is_models = own == place and not choice.fallback
         if moment.is_familiar:
             is_above_olla = own > state.floor.proven and olla_chance > self.target
             state.guard.race(

@@ -61,8 +61,10 @@ def kept_link_model(state_dir: Path, node: str | None, dataset: str | None) -> k
         holders = [file for file in holders if name and not kept.is_for_any_node(file)] or holders
         if len({file.parents[1] for file in holders}) > 1:
             raise FedlarkError("choose a dataset: link models are kept for several")
-        if holders:
-            return kept.kept_model([max(holders, key=lambda file: file.stat().st_mtime_ns)], LINK_METHOD)
+        fleets = list(filter(kept.is_for_any_node, holders))
+        own = [file for file in holders if file not in fleets]
+        if files := own if name == node and len(own) == 1 else fleets or own:
+            return kept.kept_model([max(files, key=lambda file: file.stat().st_mtime_ns)], LINK_METHOD)
     raise FedlarkError("no link model is kept here: let a `link` run finish first")
 
 

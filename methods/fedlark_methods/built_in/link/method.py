@@ -18,6 +18,7 @@ _IGNORED = ["privacy", "alone", "model", "recipe", "monitor", "test_every", "tar
 
 @api.method("link", settings=links.LinkSettings, ignores=_IGNORED)
 def link(job: api.Job) -> api.Outcome:
+    api.require_classes(job)
     units = _numeric_columns(job)
     earlier = _learned(job, Span(units=units, parts=("train", "validation")), "to score")
     outcome = scored(job, earlier, Span(units=units, parts=("test",)))
