@@ -120,9 +120,8 @@ class LinkController:
             self._learner.observe(choice._inputs, demand_db, error)
         if choice.fallback:
             state.olla.observe(self.target, failed)
-        else:
-            state.pricing.observe(self.target, self._rates.item(own), failed)
-        if is_models:
+        elif is_models:  # A shadow's estimates lean to hope, and would set the price too low.
+            state.pricing.observe(self.target, self._rates.item(own), error)
             state.trim.probe(self.target, error, own == len(rates) - 1)
         carried, own_carried = rates[place] * (1 - error), rates[own] * (1 - failed)
         state.score.add(carried, error, own_carried, failed, chance, loss, olla_loss, bool(choice.fallback))
