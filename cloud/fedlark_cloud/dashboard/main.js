@@ -7,6 +7,7 @@ import { $, count, fill, fullName, h, runName, say, when } from "./dom.js";
 import { showNodes } from "./nodes.js";
 import { roundAt, showReplay } from "./replay.js";
 import { showAbsences, showResults } from "./results.js";
+import { SERVING_PAGE, showServing } from "./serving.js";
 import { openSubmitDialog } from "./submit.js";
 import { showProgress, showTiles } from "./summary.js";
 
@@ -27,10 +28,13 @@ let chosenRival = null;
 let isRefreshing = false;
 let pause = 0;
 
-const linkedId = () => location.hash.slice(1);
+const isServingPage = () => location.hash === SERVING_PAGE;
+const linkedId = () => (isServingPage() ? "" : location.hash.slice(1));
 /** The run in the address and never another; with none there, the cloud's current one. */
-const selectedRun = () =>
-  linkedId() ? runs.get(linkedId()) : (runs.get(status?.run?.id) ?? newestFirst()[0]);
+function selectedRun() {
+  if (location.hash) return runs.get(linkedId());
+  return runs.get(status?.run?.id) ?? newestFirst()[0];
+}
 const newestFirst = () =>
   [...runs.values()].sort((a, b) => Date.parse(b.created_at) - Date.parse(a.created_at));
 /** Changes whenever the run's details may have. */
@@ -84,7 +88,7 @@ function showRuns() {
     newestFirst().map((one) => runItem(one, run)),
   );
   $("compare").disabled = ticked.size < 2;
-  $("empty").hidden = Boolean(run || linkedId()) || isListStale;
+  $("empty").hidden = Boolean(run || location.hash) || isListStale;
   $("missing").hidden = !gone.has(linkedId());
   $("missing-id").textContent = linkedId();
   $("run").hidden = !run || run.id !== view?.run.id;
@@ -205,6 +209,7 @@ listen(
       $("fleet").textContent = `${count(status.agents, "agent")} · ${count(status.nodes, "node")}`;
       const { id, state } = status.run ?? {};
       if (id && !gone.has(id) && runs.get(id)?.state !== state) isListStale = true;
+      showServing();
       refresh();
     },
     run(run) {
@@ -231,6 +236,7 @@ listen(
 addEventListener("hashchange", () => {
   isListStale ||= !selectedRun();
   scrollTo(0, 0);
+  showServing();
   endPause();
 });
 document.addEventListener("visibilitychange", refresh);

@@ -2,6 +2,7 @@
 
 import { Refusal, call } from "./api.js";
 import { $, h, say } from "./dom.js";
+import { SERVING_PAGE } from "./serving.js";
 
 const USUAL = [
   "data.source",
@@ -166,9 +167,10 @@ async function start() {
   if (!takeAssignment()) return;
   if (!(await check()))
     return form.querySelector("[aria-invalid=true], #methods:has(+ :not([hidden])) input")?.focus();
-  const run = await call("v1/runs", "POST", submission());
+  const every = form.every.value.trim();
+  if (every) await call("v1/schedules", "POST", { ...submission(), every });
+  location.hash = every ? SERVING_PAGE : (await call("v1/runs", "POST", submission())).id;
   $("submit-dialog").close();
-  location.hash = run.id;
 }
 
 async function showingRefusal(request) {
