@@ -213,6 +213,8 @@ listen(
       refresh();
     },
     run(run) {
+      // A schedule drops its older runs with no event, as it queues the next.
+      isListStale ||= run.state === "finished";
       if (!gone.has(run.id)) runs.set(run.id, run);
       refresh();
     },
