@@ -2,7 +2,7 @@
 
 import { resultOf } from "./api.js";
 import { draw } from "./charts.js";
-import { $, PALETTE, column, fill, flatten, h, runName, say, some, sum, table } from "./dom.js";
+import { $, PALETTE, column, configOf, fill, flatten, h, runName, say, some, sum, table } from "./dom.js";
 import { prose, tableSection } from "./results.js";
 import { measureOf } from "./scores.js";
 import { dataName } from "./summary.js";
@@ -74,10 +74,10 @@ function dataTable(entries) {
 }
 
 function differences(entries) {
-  const settings = entries.map(({ run }) => new Map(flatten(run.config)));
+  const settings = entries.map((entry) => new Map(flatten(configOf(entry))));
   const keys = [...new Set(settings.flatMap((one) => [...one.keys()]))].filter((key) => key !== "unused");
   // A run has no section for the methods that it lacks, and that is said under `methods`.
-  const having = (key) => settings.filter((_, i) => key.split(".")[0] in entries[i].run.config);
+  const having = (key) => settings.filter((_, i) => key.split(".")[0] in configOf(entries[i]));
   const rows = keys
     .filter((key) => new Set(having(key).map((one) => one.get(key))).size > 1)
     .map((key) => [key, settings.map((one) => one.get(key))]);

@@ -134,8 +134,14 @@ export const some = (names, most = 5) =>
 export const sentence = (text) => text && `${text[0].toUpperCase()}${text.slice(1)}.`;
 export const column = (title, cell, isText = false) => ({ title, cell, isText });
 
-export const runName = ({ name, config: { data } }) =>
-  name || (data.partition === "vehicles" ? "Vehicles" : (data.source ?? "Frames"));
+export function runName({ name, config: { data, methods } }) {
+  if (name) return name;
+  if (data.partition === "vehicles") return "Vehicles";
+  if (methods.includes("link")) return "Link adaptation";
+  return data.task === "regression" ? `Predicting ${data.label}` : (data.source ?? "Frames");
+}
+/** A result's settings also hold what the edges' operators stated or required. */
+export const configOf = ({ run, result }) => result?.config ?? run.config;
 export const fullName = (run) => `“${runName(run)}” (${run.id})`;
 
 /** The settings by dotted key, as text. */

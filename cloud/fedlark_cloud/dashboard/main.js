@@ -130,8 +130,7 @@ async function loadRuns() {
   // An event that came while these were on their way is newer than they are.
   const newer = [...runs.values()].filter((run) => known.get(run.id) !== run);
   runs.clear();
-  for (const run of [...page.items, ...extra, ...newer])
-    if (run && !gone.has(run.id)) runs.set(run.id, run);
+  for (const run of [...page.items, ...extra, ...newer]) if (run && !gone.has(run.id)) runs.set(run.id, run);
   for (const id of ticked) if (!runs.has(id)) ticked.delete(id);
   $("older").hidden = page.next_offset === null;
 }

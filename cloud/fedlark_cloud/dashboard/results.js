@@ -1,7 +1,7 @@
 // A run's result tables as the cloud made them, its models, who was left out, and its settings.
 
 import { runPath } from "./api.js";
-import { $, column, count, fill, flatten, h, isOpen, own, say, some, table } from "./dom.js";
+import { $, column, configOf, count, fill, flatten, h, isOpen, own, say, some, table } from "./dom.js";
 
 const MOST_ABSENCES = 12;
 const MOST_SPANS = 6;
@@ -41,8 +41,8 @@ function modelTable({ run, result }) {
 }
 
 export function showResults(view) {
-  const { run, result } = view;
-  const settings = flatten(run.config).filter(([key]) => key !== "unused");
+  const { result } = view;
+  const settings = flatten(configOf(view)).filter(([key]) => key !== "unused");
   const columns = [column("setting", ([key]) => key, true), column("value", ([, text]) => prose(text), true)];
   const details = $("run-settings").parentElement;
   details.ontoggle = () => fill($("run-settings"), details.open && table(columns, settings));

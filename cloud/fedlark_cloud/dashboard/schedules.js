@@ -29,7 +29,9 @@ export async function loadSchedules() {
     column("methods", ({ config }) => prose(config.methods.join(", ")), true),
     column("every", interval),
     column("next", ({ next_at }) => when(next_at)),
-    column("latest run", ({ runs }) => (runs.length ? h("a", { href: `#${runs.at(-1)}` }, runs.at(-1)) : null)),
+    column("latest run", ({ runs }) =>
+      runs.length ? h("a", { href: `#${runs.at(-1)}` }, runs.at(-1)) : null,
+    ),
     column("runs kept", ({ runs, keep }) => `${runs.length} of ${keep}`),
     column("", stopButton),
   ];

@@ -22,16 +22,22 @@ function button(text, question, action, body) {
     const { refused } = await call(`v1/models/${action}`, "POST", body);
     await loadServing();
     const reasons = Object.entries(refused).map(([node, reason]) => `${node}: ${reason}`);
-    if (reasons.length) throw new Refusal(422, `${count(reasons.length, "node")} refused. ${some(reasons, 3)}`);
+    if (reasons.length)
+      throw new Refusal(422, `${count(reasons.length, "node")} refused. ${some(reasons, 3)}`);
   };
-  const onclick = () => confirm(`${question[0].toUpperCase()}${question.slice(1)}?`) && attempt(question, send);
+  const onclick = () =>
+    confirm(`${question[0].toUpperCase()}${question.slice(1)}?`) && attempt(question, send);
   return h("button", { className: "small", onclick }, text);
 }
 
 function servedCell({ withheld, pinned, models }) {
   if (withheld) return prose("not told, at sharing level private");
-  const lines = models.filter((model) => model.served).map(({ run, method }) => h("p", {}, `${method} of `, runLink(run)));
-  return lines.length ? [...lines, pinned && h("span", { className: "pill waiting" }, "pinned")] : "nothing yet";
+  const lines = models
+    .filter((model) => model.served)
+    .map(({ run, method }) => h("p", {}, `${method} of `, runLink(run)));
+  return lines.length
+    ? [...lines, pinned && h("span", { className: "pill waiting" }, "pinned")]
+    : "nothing yet";
 }
 
 function driftCell({ live }) {
@@ -51,44 +57,74 @@ function actionsCell(one) {
     "div",
     { className: "buttons" },
     models.length > 0 &&
-      h("button", { className: "small", onclick: toggle, ariaExpanded: opened.has(keyOf(one)) }, count(models.length, "model")),
-    connected && models.length > 1 && button("Roll back", `roll ${node} back to its previous model`, "rollback", own),
+      h(
+        "button",
+        { className: "small", onclick: toggle, ariaExpanded: opened.has(keyOf(one)) },
+        count(models.length, "model"),
+      ),
+    connected &&
+      models.length > 1 &&
+      button("Roll back", `roll ${node} back to its previous model`, "rollback", own),
     connected && pinned && button("Unpin", `unpin ${node}`, "unpin", own),
   );
 }
 
 function shelf({ node, dataset, connected, models }) {
   const losses = ({ loss, present_loss: before }) =>
-    loss == null ? null : `${loss.toPrecision(3)}${before == null ? "" : ` against ${before.toPrecision(3)}`}`;
-  const pin = ({ run }) => connected && button("Pin", `pin ${node} to run ${run}`, "pin", { nodes: [node], dataset, run });
+    loss == null
+      ? null
+      : `${loss.toPrecision(3)}${before == null ? "" : ` against ${before.toPrecision(3)}`}`;
+  const pin = ({ run }) =>
+    connected &&
+    h(
+      "div",
+      { className: "buttons" },
+      button("Pin", `pin ${node} to run ${run}`, "pin", { nodes: [node], dataset, run }),
+      button("Pin all nodes", `pin every node to run ${run}`, "pin", { nodes: "all", dataset, run }),
+    );
   const columns = [
-    column("run", ({ run }) => runLink(run), true),
+    column("run", (model) => [runLink(model.run), pin(model)], true),
     column("method", ({ method, origin }) => (origin === "fleet" ? `${method}, the fleet's` : method), true),
     column("added", ({ added_at }) => when(added_at), true),
-    column("verdict", ({ verdict, reason, served }) => prose(served ? "served" : verdict, reason && `: ${reason}`), true),
+    column(
+      "verdict",
+      ({ verdict, reason, served }) => prose(served ? "served" : verdict, reason && ` (when judged: ${reason})`),
+      true,
+    ),
     column("loss when judged", losses),
-    column("", pin),
   ];
-  return h("section", {}, h("h3", {}, `Models of ${node}`), h("div", { className: "scroll" }, table(columns, models)));
+  return h(
+    "section",
+    {},
+    h("h3", {}, `Models of ${node}`),
+    h("div", { className: "scroll" }, table(columns, models)),
+  );
 }
 
 function show() {
   const { items, total, next_offset: next } = page;
   const columns = [
-    column("node", ({ node, connected }) => prose(node, !connected && h("span", { className: "bad" }, " (offline)")), true),
+    column(
+      "node",
+      ({ node, connected }) => prose(node, !connected && h("span", { className: "bad" }, " (offline)")),
+      true,
+    ),
     column("data", ({ dataset }) => dataset, true),
-    column("serves", servedCell, true),
+    column("serves", (one) => [servedCell(one), actionsCell(one)].flat(), true),
     column("predictions", ({ live }) => live?.predictions.toLocaleString("en")),
     column("latency", ({ live }) => quantity(live?.latency_s, "s")),
     column("live accuracy", ({ live }) => percent(live?.accuracy)),
     column("errors seen", ({ live }) => percent(live?.error_rate)),
     column("errors foreseen", ({ live }) => percent(live?.predicted_error_rate)),
+    column("live MAE", ({ live }) => live?.mae?.toPrecision(3)),
     column("drift", driftCell),
-    column("", actionsCell),
-  ];
+  ].filter(({ cell }) => items.some((one) => cell(one) != null));
   fill($("served"), items.length > 0 && table(columns, items));
   fill($("shelves"), items.filter((one) => opened.has(keyOf(one))).map(shelf));
-  say($("served-range"), items.length ? `${offset + 1}–${offset + items.length} of ${total}` : "No node has a model yet.");
+  say(
+    $("served-range"),
+    items.length ? `${offset + 1}–${offset + items.length} of ${total}` : "No node has a model yet.",
+  );
   $("served-previous").disabled = offset === 0;
   $("served-next").disabled = next === null;
   fill(

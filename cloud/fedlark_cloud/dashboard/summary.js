@@ -7,6 +7,7 @@ import {
   COLOURS,
   NONE,
   bar,
+  configOf,
   count,
   fill,
   fullName,
@@ -33,7 +34,7 @@ export function dataName({ dataset, simulated }) {
 
 export function showProgress(view) {
   const { run, result } = view;
-  const { devices, scheduler, participation, aggregation } = run.config;
+  const { devices, scheduler, participation, aggregation } = configOf(view);
   $("title").textContent = runName(run);
   Object.assign($("state"), { textContent: run.state, className: `pill ${run.state}` });
   const facts = [

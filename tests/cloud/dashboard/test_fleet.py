@@ -55,7 +55,7 @@ def test_a_nodes_model_is_watched_rolled_back_and_pinned(deployment, page):
     page.get_by_role("link", name="Serving and schedules").click()
     car = page.locator("#served tr", has_text="car1")
     car.get_by_role("button", name="2 models").click()
-    page.locator("#shelves tr", has_text=second).get_by_role("button", name="Pin").click()
+    page.locator("#shelves tr", has_text=second).get_by_role("button", name="Pin", exact=True).click()
     expect(car).to_contain_text(f"fedavg of {second}pinned")
     car.get_by_role("button", name="Roll back").click()
     expect(car).to_contain_text(f"fedavg of {first}pinned")
@@ -66,11 +66,14 @@ def test_a_nodes_model_is_watched_rolled_back_and_pinned(deployment, page):
 
     url = re.search(r"predicting at (http://127\.0\.0\.1:\d+)", deployment.log("car1"))[1]
     with httpx.Client(base_url=url, trust_env=False) as radio:
-        for row in frames_table(40).to_dict("records"):
-            answer = radio.post("/predict", json={"row": row}).json()
-            radio.post("/outcome", json={"id": answer["id"], "outcome": 1}).raise_for_status()
+        for row in frames_table(200).dropna()[:40].to_dict("records"):
+            radio.post("/predict", json={"row": row}).raise_for_status()
+            radio.post("/observe", json={"row": row, "outcome": 1}).raise_for_status()
     expect(car.locator("td").nth(3)).to_have_text("40")
-    expect(car.locator("td").nth(6)).to_have_text("100.0%")
+    expect(page.locator("#served")).to_contain_text("errors seen")
+    titles = page.locator("#served th").all_text_contents()
+    expect(car.locator("td").nth(titles.index("errors seen"))).to_have_text("100.0%")
+    expect(car.locator("td").nth(titles.index("drift"))).to_contain_text(" in ")
 
 
 def test_a_schedule_is_made_in_the_form_and_stopped(deployment, page):

@@ -55,8 +55,10 @@ def test_a_live_run_from_waiting_to_the_downloaded_report(cloud, page):
 
 
 def test_the_model_of_personal_is_called_the_shared_one_and_the_nodes_own_is_pointed_to(cloud, page):
-    cloud.finished_run(methods=["personal"], rounds=1)
+    cloud.finished_run(methods=["personal"], rounds=1, **{"aggregation.secure": True})
     page.goto(cloud.link)
+    expect(page.locator("#subtitle")).to_contain_text("secure aggregation")
+    expect(page.locator("#nodes")).to_contain_text("personal: online accuracy")
     models = page.locator("#results section").last
     expect(models.locator("td")).to_have_text(
         ["personal", "each node's own model", "shared model, which has other scores"]
