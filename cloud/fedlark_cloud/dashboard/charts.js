@@ -1,6 +1,6 @@
 // The charts of one run.
 
-import { $, COLOURS, HARM, count, methodColour, offer, points, quantity, sum } from "./dom.js";
+import { $, COLOURS, HARM, count, isOpen, methodColour, offer, points, quantity, sum } from "./dom.js";
 import { formatOf, gainText, gainUnit, metricTitle, rowsOf } from "./scores.js";
 
 const PART_COLOURS = { compute: "#818cf8", uplink: "#2dd4bf", downlink: "#fbbf24" };
@@ -52,6 +52,7 @@ function curve(id, byMethod, valueOf, format, emptyText) {
       // Methods often lie on one another. The later ones are on top, and let the earlier show through.
       borderDash: DASHES[index % DASHES.length],
       order: -index,
+      clip: false,
       pointRadius: data.length > 12 ? 0 : 2.5,
     };
     return data.length ? [{ label: name, data, ...look }] : [];
@@ -62,7 +63,7 @@ function curve(id, byMethod, valueOf, format, emptyText) {
     scales: {
       x: {
         type: "linear",
-        bounds: "data",
+        min: 1,
         ticks: { precision: 0, maxTicksLimit: 7 },
         grid: { display: false },
       },
@@ -93,8 +94,9 @@ export function showCurves(latest) {
       names.map((one) => [one, metricTitle(one)]),
       name,
     );
-    $(`${id}-rows`).textContent = name ? `by round, ${rowsOf(view.run, name)}` : "metrics by round";
-    const unreported = "Not reported so far. Private and one-round methods send none.";
+    $(`${id}-rows`).textContent = name ? rowsOf(view.run, name) : "metrics by round";
+    $(id).closest(".card").hidden = !name && !isOpen(view.run);
+    const unreported = "None so far. Some methods report none.";
     curve(id, byMethod, (round) => round.metrics[name], formatOf(name), unreported);
   }
   const spent = new Map();

@@ -138,7 +138,9 @@ async function loadRuns() {
 async function loadDetails(run) {
   const earlier = view?.run.id === run.id ? view : { summaries: [] };
   const stamp = stampOf(run);
-  const hasResult = earlier.run?.finished_methods.length === run.finished_methods.length;
+  const hasResult =
+    earlier.run?.finished_methods.length === run.finished_methods.length &&
+    earlier.run.ended_at === run.ended_at;
   const [added, result, nodes, absences] = await Promise.all([
     all(`${runPath(run.id)}/round-summaries`, {}, earlier.summaries.length),
     hasResult ? earlier.result : resultOf(run),

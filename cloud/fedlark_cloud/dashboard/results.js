@@ -29,7 +29,7 @@ function modelTable({ run, result }) {
   });
   const caption =
     Object.values(result.methods).some((method) => !method.scores_global_model) &&
-    "A node's own model never leaves its edge. Get it there, from the edge's state folder: " +
+    "A node's own model never leaves its edge. Get its latest there, from the edge's state folder: " +
       "fedlark export STATE_FOLDER --node ID --method NAME --out FILE";
   return {
     title: "Models",

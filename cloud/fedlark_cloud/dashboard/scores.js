@@ -5,7 +5,7 @@ import { count, percent, points } from "./dom.js";
 const TEST = "test_";
 const FRACTIONS = /accuracy$|_rate$/;
 
-const plain = (value) => `${Number(value.toPrecision(3))}`;
+const plain = (value) => `${Number(value.toPrecision(4))}`;
 export const metricTitle = (name) =>
   name.replaceAll("_", " ").replace(/\b(rmse|mae)\b/, (short) => short.toUpperCase());
 export const formatOf = (name) => (FRACTIONS.test(name) ? percent : plain);
@@ -37,6 +37,6 @@ export const gainText = (result, gain) => `${points(gain)} ${gainUnit(result)}`.
 
 /** The rows that a round's metric is of. */
 export function rowsOf(run, name) {
-  if (name.startsWith(TEST)) return "test rows";
+  if (name.startsWith(TEST)) return "global model, test rows";
   return run.config.data.partition === "vehicles" ? "training rows" : "validation rows";
 }

@@ -14,6 +14,7 @@ let offset = 0;
 let page = null;
 let isLoading = false;
 
+const nameOf = (node) => (node === "*" ? "any node without its own" : node);
 const keyOf = ({ dataset, node }) => JSON.stringify([dataset, node]);
 const runLink = (id) => h("a", { href: `#${id}` }, id);
 
@@ -64,8 +65,8 @@ function actionsCell(one) {
       ),
     connected &&
       models.length > 1 &&
-      button("Roll back", `roll ${node} back to its previous model`, "rollback", own),
-    connected && pinned && button("Unpin", `unpin ${node}`, "unpin", own),
+      button("Roll back", `roll ${nameOf(node)} back to its previous model`, "rollback", own),
+    connected && pinned && button("Unpin", `unpin ${nameOf(node)}`, "unpin", own),
   );
 }
 
@@ -79,7 +80,7 @@ function shelf({ node, dataset, connected, models }) {
     h(
       "div",
       { className: "buttons" },
-      button("Pin", `pin ${node} to run ${run}`, "pin", { nodes: [node], dataset, run }),
+      button("Pin", `pin ${nameOf(node)} to run ${run}`, "pin", { nodes: [node], dataset, run }),
       button("Pin all nodes", `pin every node to run ${run}`, "pin", { nodes: "all", dataset, run }),
     );
   const columns = [
@@ -88,7 +89,8 @@ function shelf({ node, dataset, connected, models }) {
     column("added", ({ added_at }) => when(added_at), true),
     column(
       "verdict",
-      ({ verdict, reason, served }) => prose(served ? "served" : verdict, reason && ` (when judged: ${reason})`),
+      ({ verdict, reason, served }) =>
+        prose(served ? "served" : verdict, reason && ` (when judged: ${reason})`),
       true,
     ),
     column("loss when judged", losses),
@@ -96,7 +98,7 @@ function shelf({ node, dataset, connected, models }) {
   return h(
     "section",
     {},
-    h("h3", {}, `Models of ${node}`),
+    h("h3", {}, `Models of ${nameOf(node)}`),
     h("div", { className: "scroll" }, table(columns, models)),
   );
 }
@@ -106,7 +108,8 @@ function show() {
   const columns = [
     column(
       "node",
-      ({ node, connected }) => prose(node, !connected && h("span", { className: "bad" }, " (offline)")),
+      ({ node, connected }) =>
+        prose(nameOf(node), !connected && h("span", { className: "bad" }, " (offline)")),
       true,
     ),
     column("data", ({ dataset }) => dataset, true),

@@ -116,17 +116,12 @@ const tile = (title, figure, ...detail) =>
     h("div", { className: "muted" }, detail),
   );
 
-/** The last three are of the method and round that the map shows. */
+/** Energy, time and relaying are of the method and round that the map shows. */
 export function showTiles(view) {
   const { round, summaries } = view;
   const soFar = summaries.filter((one) => one.method === round?.method && one.round <= round.round);
-  fill(
-    $("tiles"),
-    scoreTile(view),
-    linkTile(view) ?? gainTile(view) ?? relayTile(soFar.at(-1)),
-    energyTile(soFar),
-    deadlineTile(view, soFar),
-  );
+  const figures = [...linkTiles(view), scoreTile(view), gainTile(view) ?? relayTile(soFar.at(-1))];
+  fill($("tiles"), figures.slice(0, 2), energyTile(soFar), deadlineTile(view, soFar));
 }
 
 function scoreTile({ run, result, summaries }) {
@@ -150,39 +145,37 @@ function scoreTile({ run, result, summaries }) {
   return tile("Score", null, "none so far");
 }
 
-function linkTile({ result }) {
-  const [name, { details }] = Object.entries(result?.methods ?? {}).find(
-    ([, one]) => one.details.link_shadow,
-  ) ?? [, {}];
-  if (!details) return null;
-  const { link_loop: loop, link_shadow: shadow } = details;
-  const [title, ours, theirs, errors, rows] = loop
-    ? [
-        "Throughput over OLLA, simulated",
-        loop.link.throughput,
-        loop.olla.throughput,
-        loop.link.error_rate,
-        "new radios",
-      ]
-    : [
-        "Throughput over the logs, estimated",
-        shadow.own_throughput,
-        shadow.throughput,
-        shadow.own_error_rate,
-        "test rows",
-      ];
-  return tile(
-    title,
-    theirs ? `${points(ours / theirs - 1)}%` : null,
-    `${name} · ${percent(errors)} errors, on ${rows}`,
-  );
+/** A link controller is judged by what it carries, and not by its accuracy. */
+function linkTiles({ result }) {
+  const gain = (title, ours, theirs, detail) =>
+    tile(title, theirs ? `${points(ours / theirs - 1)}%` : null, detail);
+  return Object.entries(result?.methods ?? {}).flatMap(([name, { details }]) => {
+    const { link_loop: loop, link_shadow: shadow } = details;
+    return [
+      loop &&
+        gain(
+          "Throughput over OLLA, simulated",
+          loop.link.throughput,
+          loop.olla.throughput,
+          `${name} · ${percent(loop.link.error_rate)} errors, on new radios`,
+        ),
+      shadow &&
+        gain(
+          "Throughput over logs, estimated",
+          shadow.own_throughput,
+          shadow.throughput,
+          `${name} · ${percent(shadow.own_error_rate)} errors, on test rows`,
+        ),
+    ].filter(Boolean);
+  });
 }
 
 function gainTile({ result, nodes, rival }) {
   const gains = gainsOf(nodes, rival);
-  if (!gains.length) return null;
+  if (!gains.length || !result?.methods.local) return null;
   const better = gains.filter(({ gain }) => gain > 1e-9).length;
-  const mean = gainText(result, sum(gains, ({ gain }) => gain) / gains.length);
+  const [ours, alone] = [rival, "local"].map((name) => result.methods[name].metrics[result.headline.name]);
+  const mean = gainText(result, result.headline.higher_is_better ? ours - alone : 1 - ours / alone);
   const detail = `${rival} against local, on their test rows · mean ${mean}`;
   return tile("Nodes better off than alone", `${better} of ${gains.length}`, detail);
 }

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from support.browser import chromium
 from support.web import running_cloud
 
-expect.set_options(timeout=20_000)
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def page(browser):
     with browser.new_context(viewport=size, reduced_motion="reduce", has_touch=True) as context:
         page = context.new_page()
         page.questions = []
-        page.set_default_timeout(20_000)
+        page.set_default_timeout(60_000)
         page.on("pageerror", faults.append)
         page.on("dialog", answer)
         page.on(

@@ -47,7 +47,7 @@ def test_a_killed_agents_node_is_out_for_those_rounds_and_then_back(deployment, 
     expect(page.locator("#nodes th", has_text="left out")).to_have_count(0)
 
 
-def test_a_nodes_model_is_watched_rolled_back_and_pinned(deployment, page):
+def test_a_nodes_model_is_watched_rolled_back_and_pinned(deployment, page, tmp_path):
     first, second = (
         deployment.result(deployment.submit(QUICK | {"rounds": rounds})).run_id for rounds in (2, 3)
     )
@@ -63,6 +63,10 @@ def test_a_nodes_model_is_watched_rolled_back_and_pinned(deployment, page):
     car.get_by_role("button", name="Unpin").click()
     expect(car).not_to_contain_text("pinned")
     assert page.questions[:2] == [f"Pin car1 to run {second}?", "Roll car1 back to its previous model?"]
+
+    options = "--node", "car1", "--method", "fedavg", "--out", tmp_path / "own"
+    deployment.start("export", ["export", deployment.folder / "car1", *options])  # as the Models table says
+    assert deployment.exit_code("export") == 0 and (tmp_path / "own.safetensors").exists()
 
     url = re.search(r"predicting at (http://127\.0\.0\.1:\d+)", deployment.log("car1"))[1]
     with httpx.Client(base_url=url, trust_env=False) as radio:

@@ -1,14 +1,19 @@
 """What the page says of one run."""
 
+import tarfile
+from contextlib import closing
+
 from playwright.sync_api import expect
 
 from fedlark_cloud.runs.wording import quantity
+from fedlark_cloud.storage.store import SqliteStore
 from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_core.link_results import Carried, LinkLoop, LinkShadow
 from fedlark_core.results import Headline, Score
+from support import REPOSITORY
 from support.browser import charted
 from support.results import HOSTILE_NAME, made_up_result, made_up_round, method_result, random_result
-from support.web import SMALL
+from support.web import SMALL, running_cloud
 
 
 def download(page, name):
@@ -150,8 +155,22 @@ def test_a_link_run_shows_its_throughput_and_says_that_it_is_simulated(cloud, pa
     methods = {"link": method_result({"a": 0.9}, details=details)}
     cloud.store_run(made_up_result({"link": {"a": 0.9}}, methods=methods))
     page.goto(cloud.link)
-    expect(page.locator(".tile").nth(1)).to_contain_text("over OLLA, simulated+10.0%link · 9.0% errors")
+    expect(page.locator(".tile").first).to_contain_text("over OLLA, simulated+10.0%link · 9.0% errors")
     expect(page.locator("#results")).to_contain_text("Shadow mode")
+
+
+def test_a_run_of_format_1_opens_with_its_understated_epsilons(tmp_path, page):
+    with tarfile.open(REPOSITORY / "tests/released/format-1.tar.xz") as archive:
+        archive.extractall(tmp_path / "old", filter="data")
+    with (
+        closing(SqliteStore(tmp_path / "old/run/run.sqlite")) as store,
+        running_cloud(tmp_path, run_store=store) as cloud,
+    ):
+        page.goto(cloud.link)
+        expect(page.locator("#nodes")).to_contain_text("uploads only, understated")
+        expect(page.get_by_role("link", name="global model of dp-fed")).to_be_visible()
+        expect(page.get_by_role("link", name="shared model of personal")).to_be_visible()
+        assert [label for label, _ in charted(page.locator("#cost"))] == ["all parts"]
 
 
 def test_a_thousand_nodes_with_hostile_names_on_a_phone(cloud, page):
