@@ -37,7 +37,11 @@ log = logging.getLogger(__name__)
 _RECIPE = Recipe(optimizer="adam", learning_rate=0.002, batch_rows=64)
 _RECENCY = 20
 """The newest row counts this many times as much as the oldest."""
-_MOST_STEPS, _MOST_ROWS = 300, 100_000
+_STEPS_A_ROOT_ROW, _MOST_STEPS, _MOST_ROWS = 2, 300, 100_000
+_SHARES = {0.0: 0.2, 0.15: 0.35, 0.35: 0.3, 0.6: 0.1, 1.0: 0.05}
+"""Of the way from the run's model to the fitted one, each with its weight before any row is seen."""
+_EVIDENCE = 0.2
+"""What a row counts for. Neighbouring rows are far from independent, so it is well below 1."""
 _JUDGING_SHARE, _MOST_JUDGING_ROWS = 0.15, 1000
 _OUTCOMES_LAST_S = 7 * 86_400
 
@@ -73,8 +77,12 @@ async def _adopt(node: Node, method: str) -> bool:
     else:
         rows = _newest_rows(node.rows)
         judging = min(math.ceil(_JUDGING_SHARE * len(rows)), _MOST_JUDGING_ROWS, max(len(node.rows.test), 1))
-        trial = await _fitted(node, scored, rows[:-judging], newest([rows], judging), "trial")
-        final = await _fitted(node, trial, rows, newest([rows], judging), "final")
+        ends = [
+            await _fitted(node, scored, rows[:-judging], "trial"),
+            await _fitted(node, scored, rows, "final"),
+        ]
+        share = _share_to_go(scored, ends[0], newest([rows], judging))
+        trial, final = (_part_way(scored, end, share) for end in ends)
         verdict = (
             _judge(node, (scored, trial, final), present, rows, judging, witnesses)
             if present
@@ -143,9 +151,9 @@ def _examples(model: TrainedModel, rows: Rows) -> Examples:
     return Examples(model.encoding.features(rows), model.encoding.labels(rows))
 
 
-async def _fitted(node: Node, model: TrainedModel, rows: Rows, last: Rows, purpose: str) -> TrainedModel:
-    """On rows drawn with a taste for the recent. If that harms it on the `last`, it stays as it was."""
-    steps = min(round(2 * math.sqrt(len(rows))), _MOST_STEPS)
+async def _fitted(node: Node, model: TrainedModel, rows: Rows, purpose: str) -> TrainedModel:
+    """On rows that are drawn with a taste for the recent."""
+    steps = min(round(_STEPS_A_ROOT_ROW * math.sqrt(len(rows))), _MOST_STEPS)
     cumulative = np.cumsum(np.geomspace(1, _RECENCY, len(rows)))
     count = min(steps * (_RECIPE.batch_rows or 1), 3 * len(rows))
     if not count:
@@ -154,9 +162,15 @@ async def _fitted(node: Node, model: TrainedModel, rows: Rows, last: Rows, purpo
     if not len(drawn.y):
         return model
     fitted = await node.train(model, _RECIPE, drawn, steps=steps, purpose=f"adopt/{purpose}")
-    is_sound = np.isfinite(fitted.weights).all()
-    return (
-        fitted
-        if is_sound and not gate.is_worse(*(gate.row_losses(each, last) for each in (fitted, model)))
-        else model
-    )
+    return fitted if np.isfinite(fitted.weights).all() else model
+
+
+def _share_to_go(start: TrainedModel, end: TrainedModel, unseen: Rows) -> float:
+    """A steady link gains little from the fitting and can lose by it, so it goes as far as the rows support."""
+    losses = np.array([gate.row_losses(_part_way(start, end, share), unseen).sum() for share in _SHARES])
+    weights = np.array(list(_SHARES.values())) * np.exp(-_EVIDENCE * (losses - losses.min()))
+    return float(np.average(list(_SHARES), weights=weights))
+
+
+def _part_way(start: TrainedModel, end: TrainedModel, share: float) -> TrainedModel:
+    return start.with_weights(start.weights + np.float32(share) * (end.weights - start.weights))
