@@ -1,4 +1,4 @@
-"""Learning on through the test rows of the measured Colosseum logs: `personal` beside a node's own regression.
+"""Learning on through the Colosseum logs' test rows: `personal` beside a node's own regression.
 
 python benchmarks/online.py [FOLDER]     # by default the built-in `colosseum`, which is downloaded
 """

@@ -34,11 +34,11 @@ from fedlark_edge.serving.watch import usual_inputs
 from fedlark_edge.snapshots import taken_at_s
 
 log = logging.getLogger(__name__)
-_RECIPE = Recipe(optimizer="adam", learning_rate=0.002, batch_rows=64)
-_RECENCY = 20
+_RECIPE = Recipe(optimizer="adam", learning_rate=0.006, batch_rows=64)
+_RECENCY = 100
 """The newest row counts this many times as much as the oldest."""
 _STEPS_A_ROOT_ROW, _MOST_STEPS, _MOST_ROWS = 2, 300, 100_000
-_SHARES = {0.0: 0.2, 0.15: 0.35, 0.35: 0.3, 0.6: 0.1, 1.0: 0.05}
+_SHARES = {0.0: 0.2, 0.1: 0.35, 0.25: 0.3, 0.5: 0.1, 1.0: 0.05}
 """Of the way from the run's model to the fitted one, each with its weight before any row is seen."""
 _EVIDENCE = 0.2
 """What a row counts for. Neighbouring rows are far from independent, so it is well below 1."""
@@ -166,7 +166,7 @@ async def _fitted(node: Node, model: TrainedModel, rows: Rows, purpose: str) -> 
 
 
 def _share_to_go(start: TrainedModel, end: TrainedModel, unseen: Rows) -> float:
-    """A steady link gains little from the fitting and can lose by it, so it goes as far as the rows support."""
+    """A steady link gains little from the fitting and can lose by it, so the rows decide how far."""
     losses = np.array([gate.row_losses(_part_way(start, end, share), unseen).sum() for share in _SHARES])
     weights = np.array(list(_SHARES.values())) * np.exp(-_EVIDENCE * (losses - losses.min()))
     return float(np.average(list(_SHARES), weights=weights))

@@ -145,6 +145,8 @@ def editing(
     """All changes are one write."""
     with state.changing_blobs(is_fenced) as blobs:
         shelf = Shelf.read(state, blobs, but_run)
+        if is_fenced:  # Only an order knows the names for certain.
+            shelf.node, shelf.dataset = state.node, state.dataset
         yield shelf, blobs
         shelf.trim(blobs)
         blobs.put(_KEY, shelf.model_dump_json().encode())
