@@ -1,13 +1,14 @@
 """Arrays that a node keeps from task to task within a method, and takes back when a task is repeated."""
 
 from collections import defaultdict
+from collections.abc import Collection
 
 import numpy as np
 
 from fedlark_core.arrays import Tensors
 from fedlark_core.tensors import load_tensors, save_tensors
 from fedlark_core.wire.messages import Order
-from fedlark_edge.state import NodeState
+from fedlark_edge.state import Blobs, NodeState
 
 
 class Memory:
@@ -39,3 +40,10 @@ class Memory:
 
     def _latest_before(self, exchange: int) -> int:
         return max((number for number in self._versions if number < exchange), default=-1)
+
+
+def forget_runs(blobs: Blobs, runs: Collection[str]) -> None:
+    """A method's arrays outlast its run, until the next replaces them, and may hold a model."""
+    for key in blobs.names("memory/"):
+        if load_tensors(blobs.get(key) or b"").get("run", np.zeros(0)).tobytes().decode() in runs:
+            blobs.put(key, b"")

@@ -106,10 +106,12 @@ def test_models_do_not_pile_up_and_the_pinned_one_stays(life):
 
 
 def test_a_deleted_run_leaves_nothing_on_the_node_and_the_one_before_is_served(life):
-    life.run("tuesday")
+    life.run("tuesday", update_bits=2)
+    assert NodeState(life.state, "own", "car").get("memory/fedavg")
     models(life, "pin", "tuesday", "--all")
     Keeper(life.desk, ["own"], "updates").answer(Request(deleted=("tuesday",)))
     assert (life.node().serving, life.node().pinned) == ("monday", False)
+    assert not NodeState(life.state, "own", "car").get("memory/fedavg")
     with closing(sqlite3.connect(NodeState(life.state, "own", "car").path)) as database:
         assert not database.execute("SELECT key FROM blobs WHERE key LIKE '%tuesday%'").fetchall()
 

@@ -9,6 +9,7 @@ from fedlark_cloud.runs.comparison import gains_points, harmed
 from fedlark_core.config.model import ModelSpec, Recipe
 from fedlark_core.learning.models.architecture import architecture
 from fedlark_core.learning.training.trainer import Training, train
+from support import shared
 from support.plain_torch import ordinary_torch
 
 
@@ -45,3 +46,12 @@ def test_a_stacked_epoch_of_the_timed_workload_equals_a_plain_torch_loop():
         expected = ordinary_torch(student, recipe, node) - start
         assert stacked.rows == W.train_rows
         assert np.linalg.norm(stacked.weights - start - expected) < 1e-3 * np.linalg.norm(expected)
+
+
+@pytest.mark.long
+def test_personal_learns_on_past_a_nodes_own_regression_on_the_measured_logs():
+    data = shared("data/colosseum")
+    runs = [fedlark.run(data=data, seed=seed, methods=["personal"]) for seed in range(3)]
+    names = "online_accuracy", "online_regression_accuracy"
+    online, own = (np.mean([run.methods["personal"].metrics[name] for run in runs]) for name in names)
+    assert online > max(0.8555, own + 0.002)

@@ -11,6 +11,7 @@ from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_core.v1 import fleet_pb2 as pb
 from fedlark_core.wire.messages import OWN_DATASET
 from fedlark_core.wire.serving import Answer, Changes, Command, FleetModel, NodeModels, Request
+from fedlark_edge.memory import forget_runs
 from fedlark_edge.serving import kept
 from fedlark_edge.serving.desk import Desk
 from fedlark_edge.serving.fleet_models import lacks, offer_fleet_model
@@ -99,6 +100,7 @@ class Keeper:
             ):
                 with editing(kept.state_at(file)) as (shelf, blobs):
                     shelf.forget(blobs, gone)
+                    forget_runs(blobs, gone)
             self._swept[file] = known
 
     def _wanted(self, offered: tuple[FleetModel, ...], allowed: Collection[str]) -> tuple[FleetModel, ...]:
