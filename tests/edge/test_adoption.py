@@ -1,5 +1,6 @@
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,11 +8,14 @@ from typer.testing import CliRunner
 
 import fedlark
 from fedlark.cli import app
+from fedlark_cloud.runs.execution import execute
 from fedlark_cloud.runs.handover import fleet_models
+from fedlark_core.config.build import build_config
 from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_core.wire.serving import MAX_SHELVED, Answer, Command, Request
 from fedlark_edge.serving import kept
 from fedlark_edge.serving.keeper import Keeper
+from fedlark_edge.serving.links import kept_link_model
 from fedlark_edge.state import NodeState
 from support.lives import QUICK, Life, accuracy, day_of_frames, inverted
 
@@ -201,3 +205,14 @@ def test_a_run_in_one_process_starts_from_a_folder(tmp_path):
     brief = QUICK | {"rounds": 1, "local_steps": 1}
     second = fedlark.run(data=data, settings=brief, start_from=str(tmp_path / "first"))
     assert second.methods["fedavg"].edge_accuracy > first.methods["fedavg"].edge_accuracy - 0.02 > 0.8
+
+
+def test_a_link_controller_is_served_beside_the_predictor_and_rolled_back_apart(life):
+    for run in ("tuesday", "wednesday"):
+        record = life.rig.runs.create(build_config("link", {"rounds": 1}), run_id=run)
+        execute(replace(life.rig.services, serves=True), record, life.rig.stop)
+    models(life, "rollback", "--node", "car")
+    assert [model.run for model in life.node().models if model.served] == ["tuesday", "monday"]
+    assert kept_link_model(life.state, "car", None).run == "tuesday"
+    assert "monday" in fedlark.Predictor.load(life.state).origin
+    assert [model.method for model in fleet_models(life.rig.runs)] == ["link", "fedavg"]

@@ -1,10 +1,12 @@
 from datetime import timedelta
 
 import pytest
+from typer.testing import CliRunner
 
 import fedlark
+from fedlark.cli import app
 from fedlark_cloud.runs.schedules import Schedules
-from support.web import SMALL, running_cloud
+from support.web import SMALL, TOKEN, running_cloud
 
 TINY = SMALL | {"methods": ["fedavg"], "rounds": 1}
 
@@ -39,3 +41,19 @@ def test_no_run_is_queued_behind_one_that_has_not_ended(tmp_path):
                 cloud.client.schedule(every)
         with pytest.raises(fedlark.FedlarkError, match="no agent that answered keeps a model"):
             cloud.client.change_models("rollback", ["car"])
+
+
+def test_the_commands_make_list_and_stop_a_schedule(tmp_path):
+    with running_cloud(tmp_path) as cloud:
+        cloud.fleet.is_connected = False
+
+        def said(*words):
+            variables = {"FEDLARK_URL": cloud.url, "FEDLARK_TOKEN": TOKEN}
+            return CliRunner().invoke(app, words, env=variables, catch_exceptions=False).stdout
+
+        run_id = said("submit", "--every", "6h", "--set", "start_from=latest").strip()
+        [made] = cloud.client.schedules()
+        assert (made.runs, made.config.start_from) == ([run_id], "latest")
+        assert f"{made.id}  every 21,600 s" in said("schedules")
+        assert said("schedules", "--stop", made.id) == "No run repeats.\n"
+        assert said("models") == "No node keeps a model yet.\n"
