@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import fedlark
+from fedlark_edge.serving.kept import scored_model
+from fedlark_edge.state import NodeState
 from support import REPOSITORY
 from support.deployment import Deployment, until
 
@@ -34,5 +36,5 @@ def test_ditto_survives_kills_of_the_cloud_and_of_an_agent(tmp_path):
     assert result.methods["ditto"].dropped == {} and result.config.ditto == {"pull": 0.3}
     assert result.methods["ditto"].energy_j == pytest.approx(reference.methods["ditto"].energy_j, 1e-4)
     for node in result.nodes:
-        kept = fedlark.Predictor.load(deployment.home.edge, node, "ditto").model.weights
+        kept = scored_model(NodeState(deployment.home.edge, "simulated", node).path, "ditto").weights
         np.testing.assert_allclose(kept, reference.predictor(node, "ditto").model.weights, atol=1e-3)
