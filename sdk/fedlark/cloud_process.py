@@ -73,6 +73,8 @@ def running_cloud(settings: CloudSettings) -> Iterator[None]:
         access = Access(keep_secret(home.admin_token), gateway_store, settings.public_url)
         app = create_app(queue, monitor, access, render_html)
         stack.enter_context(serving(app, settings.host, settings.port, settings.public_url, tls))
+        if not settings.tls_cert:
+            log.info("the HTTPS certificate's SHA-256 is %s", identity.credential.fingerprint)
         log.info("agents can join on port %d", fleet.public_port)
         _prepare_store(store, queue, settings.runs)
         for worker in (queue, app.state.served, app.state.schedules):
@@ -86,7 +88,6 @@ def _rest_tls(settings: CloudSettings, identity: Identity) -> ssl.SSLContext:
         return server_context(settings.tls_cert, settings.tls_key or settings.tls_cert)
     home, credential = settings.home, identity.credential
     write_secret(home.cloud_certificate, credential.certificate_pem.decode().strip())
-    log.info("HTTPS uses %s, whose SHA-256 is %s", home.cloud_certificate, credential.fingerprint)
     return server_context(home.cloud_certificate, home.cloud_key)
 
 
