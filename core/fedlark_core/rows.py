@@ -3,8 +3,8 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,8 +46,14 @@ class Rows:
 
     def __getitem__(self, index: slice | Ints | Bools) -> "Rows":
         if self.ends is not None:
-            return replace(self, ends=self.ends[index], labels=self.labels[index])
-        return replace(self, values=self.values[index], labels=self.labels[index])
+            return self.changed(ends=self.ends[index], labels=self.labels[index])
+        return self.changed(values=self.values[index], labels=self.labels[index])
+
+    def changed(self, **fields: Any) -> Self:
+        """As `dataclasses.replace`, which takes longer than slicing a small node's arrays."""
+        rows = object.__new__(type(self))
+        vars(rows).update(vars(self), **fields)
+        return rows
 
     @property
     def is_labelled(self) -> Bools:
@@ -58,7 +64,7 @@ class Rows:
         assert self.form.window is not None
         history, horizon = self.form.window.history, self.form.window.horizon
         ends = np.flatnonzero(self.is_labelled[history - 1 + horizon :]) + history - 1
-        return replace(self, ends=ends, labels=self.labels[ends + horizon])
+        return self.changed(ends=ends, labels=self.labels[ends + horizon])
 
     def latest_targets(self) -> Float32s:
         """(windows, targets): the last known value of each within the window, or NaN."""

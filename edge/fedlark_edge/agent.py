@@ -50,6 +50,10 @@ class _Opened:
     inspected: dict[str, NodeRows] = field(default_factory=dict)
     holdings: dict[str, Holding] = field(default_factory=dict)
 
+    def expect(self, nodes: Sequence[str]) -> None:
+        unread = [node for node in nodes if node not in self.holdings and node not in self.inspected]
+        self.dataset.expect([node for node in unread if node in self.nodes])
+
     def hold(self, state: NodeState) -> Holding:
         node, run_id = state.node, self.key[0]
         if node not in self.nodes:
@@ -157,6 +161,7 @@ class Agent:
         for start in range(0, len(order.nodes), kind.batch_nodes):
             with Commits() as commits:
                 ids = order.nodes[start : start + kind.batch_nodes]
+                opened.expect(ids)
                 nodes = [self._node(opened, order, node, commits if len(ids) > 1 else None) for node in ids]
                 for node in nodes:
                     node.known = nodes[0].known

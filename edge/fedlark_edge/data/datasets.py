@@ -2,7 +2,7 @@
 
 import difflib
 from bisect import bisect_left
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -26,13 +26,14 @@ from fedlark_edge.data import (
     raw_logs,
     reports,
     sc2,
+    small_tables,
     srsran,
     tables,
     times,
     vehicles,
 )
-from fedlark_edge.data.frame import Frame
-from fedlark_edge.data.simulator import link_columns
+from fedlark_edge.data.frame import Frame, Stacked
+from fedlark_edge.data.simulator import simulate_links
 
 BUILT_IN = ("simulated", "colosseum", "mnist")
 _GATHER_THREADS = 2
@@ -74,6 +75,8 @@ class Dataset:
     """By node, where the partition fixes them in place of the shares."""
     reach: int = 1
     """The most examples that differ if one record of the user's file does; MAX_ROWS if that may be all."""
+    expect: Callable[[Sequence[str]], None] = lambda nodes: None
+    """Is told which nodes may be loaded next, so that small ones are read together."""
 
     @property
     def is_dealt(self) -> bool:
@@ -234,7 +237,13 @@ def _one_table(frame: Frame, name: str, config: DataConfig, seed: int) -> Datase
     return replace(dataset, dropped=dataset.dropped + frame.dropped)
 
 
-def table_a_node(frames: Callable[[str], Frame], nodes: list[str], config: DataConfig, seed: int) -> Dataset:
+def table_a_node(
+    frames: Callable[[str], Frame],
+    nodes: list[str],
+    config: DataConfig,
+    seed: int,
+    stack: small_tables.Stacker = lambda nodes: None,
+) -> Dataset:
     if config.partition is not None:
         pool = cells.joined([frames(node) for node in sorted(nodes)], "the pooled tables")
         return _one_table(pool, "pool", config, seed)
@@ -250,7 +259,8 @@ def table_a_node(frames: Callable[[str], Frame], nodes: list[str], config: DataC
 
     _check_error_value(frames, nodes, config)
     _check_ignored(frames, nodes, config)
-    return Dataset(sorted(nodes), config, load)
+    reader = small_tables.Reader(load, stack, config)
+    return Dataset(sorted(nodes), config, reader.load, expect=reader.expect)
 
 
 def _logs(logs: raw_logs.Logs, config: DataConfig, seed: int) -> Dataset:
@@ -267,6 +277,7 @@ def _users_table(frame: Frame, name: str, config: DataConfig, seed: int) -> Data
 def _users_tables(
     frames: Callable[[str], Frame],
     heads: Callable[[str], Frame],
+    stack: small_tables.Stacker,
     nodes: list[str],
     config: DataConfig,
     seed: int,
@@ -278,7 +289,7 @@ def _users_tables(
             is_raw = is_raw or raw_logs.is_raw(heads(node), config)
     if is_raw:
         return _logs(raw_logs.read_raw(frames, nodes, config), config, seed)
-    return table_a_node(frames, nodes, config, seed)
+    return table_a_node(frames, nodes, config, seed, stack)
 
 
 def _images(path: Path | None, config: DataConfig, seed: int) -> Dataset:
@@ -298,11 +309,15 @@ def _sc2(path: Path, config: DataConfig, seed: int) -> Dataset:
 
 def _built_in(name: str, config: DataConfig, seed: int) -> Dataset:
     if name == "simulated":
-
-        def link(node: str) -> Frame:
-            return Frame(link_columns(node, config, seed), units={"t": "ms"})
-
-        dataset = table_a_node(link, partition.node_names("link", config.nodes), config, seed)
+        dataset = table_a_node(
+            lambda node: simulate_links([node], config, seed).frame,
+            partition.node_names("link", config.nodes),
+            config,
+            seed,
+            lambda nodes: (
+                simulate_links(nodes, config, seed) if config.rows <= small_tables.MOST_ROWS else None
+            ),
+        )
         return replace(dataset, simulated=True)
     if name == "colosseum":
         from fedlark_edge.data import colosseum  # pooch is slow to import.
@@ -326,6 +341,7 @@ def _in_folder(folder: Path, config: DataConfig, seed: int) -> Dataset:
         dataset = _users_tables(
             lambda node: files.read_frame(paths[node], config),
             lambda node: files.first_rows(paths[node], config),
+            lambda nodes: small_tables.of_files({node: paths[node] for node in nodes}, config),
             list(paths),
             config,
             seed,
@@ -363,7 +379,10 @@ def _in_memory(source: object, config: DataConfig, seed: int) -> Dataset:
     def frame(node: str) -> Frame:
         return tidy(by_node[node], f"the table of {node!r}")
 
-    return _users_tables(frame, frame, list(by_node), config, seed)
+    def stack(nodes: Sequence[str]) -> Stacked | None:
+        return small_tables.of_dataframes({node: by_node[node] for node in nodes})
+
+    return _users_tables(frame, frame, stack, list(by_node), config, seed)
 
 
 def open_dataset(source: Source, config: DataConfig, seed: int) -> Dataset:

@@ -29,14 +29,14 @@ from fedlark_edge.data.frame import Frame
 COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
 FORMATS = "CSV, TSV, JSON records, Parquet or NPZ"
-_DELIMITED = (".csv", ".tsv", ".tab")
+DELIMITED = (".csv", ".tsv", ".tab")
 _JSON = (".json", ".jsonl", ".ndjson")
 _TEXT = (".txt", ".log")
 _PARQUET = (".parquet", ".pq")
 _ARRAYS = (*_PARQUET, ".npz")
 _WORKBOOKS = (".xlsx", ".xls", ".ods")
 # JSON and text beside other tables are most often notes on them.
-_FORMATS_BY_RANK = ((*_DELIMITED, *_ARRAYS), _JSON, _TEXT)
+_FORMATS_BY_RANK = ((*DELIMITED, *_ARRAYS), _JSON, _TEXT)
 _ROTATED = re.compile(r"(.+\.[a-z]+)[._-](\d[\d._T-]*)", re.IGNORECASE)
 _HEAD_BYTES = 2**16
 
@@ -161,11 +161,11 @@ def _text_frame(
         if len(content) == _HEAD_BYTES and not only_head:
             content += file.read(parsers.SHORT_BYTES)
         is_long, content = len(content) > parsers.SHORT_BYTES, content.removeprefix(codecs.BOM_UTF8)
-        if form in _JSON or (form not in _DELIMITED and records.START.match(content)):
+        if form in _JSON or (form not in DELIMITED and records.START.match(content)):
             return records.read_records(
                 content + file.read() if is_long else content, source, config.decimal, text
             )
-        if form not in (*_DELIMITED, *_TEXT) and _is_other_format(content):
+        if form not in (*DELIMITED, *_TEXT) and _is_other_format(content):
             raise FedlarkError(f"{path} is in a format that is not read: a table is {FORMATS}")
         delimited.refuse_long_line(content, source)
         how = source, config.decimal, text, growing or only_head

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -73,6 +73,13 @@ class Frame:
         """Less any arrays."""
         plain = {column: cells for column, cells in self.columns.items() if cells.ndim == 1}
         return pd.DataFrame(plain, index=pd.RangeIndex(len(self)))
+
+
+class Stacked(NamedTuple):
+    """Several nodes' tables of numbers, one below the other. Each would have been read just so by itself."""
+
+    frame: Frame
+    lengths: dict[str, int]
 
 
 def counted(source: object, what: str, first: int) -> Callable[[int], str]:

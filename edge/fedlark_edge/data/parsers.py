@@ -45,7 +45,7 @@ def _arrow_options(types: tuple[str, ...], separator: str, decimal: str) -> Any:
     )
 
 
-def _regular_columns(content: bytes, layout: Layout, decimal: str, text: Collection[int]) -> list[Cells]:
+def regular_columns(content: bytes, layout: Layout, decimal: str, text: Collection[int]) -> list[Cells]:
     """It gives none unless the rows are all like the first."""
     if layout.spaced or (b'"' in content and content.count(b'"') % 2):
         return []
@@ -96,7 +96,5 @@ def _any_columns(content: bytes | Path, layout: Layout, decimal: str, text: Coll
 def parse(content: bytes | Path, layout: Layout, decimal: str, text: Collection[int]) -> list[Cells]:
     """A column for each of the layout's names. Those at the positions `text` are not read as numbers."""
     if isinstance(content, bytes) and len(content) <= SHORT_BYTES:
-        return _regular_columns(content, layout, decimal, text) or _any_columns(
-            content, layout, decimal, text
-        )
+        return regular_columns(content, layout, decimal, text) or _any_columns(content, layout, decimal, text)
     return _any_columns(content, layout, decimal, text)

@@ -132,7 +132,7 @@ def _targets(frame: Frame, config: DataConfig) -> tuple[Float32s, Array | None]:
     return feature_values(frame, config.labels, ())[0], None
 
 
-def _labels(frame: Frame, config: DataConfig) -> tuple[Ints, tuple[str, ...]]:
+def classified(frame: Frame, config: DataConfig) -> tuple[Ints, tuple[str, ...]]:
     codes, names = label_values(frame, config)
     if config.error_value is not None:
         classes: tuple[str, ...] = BINARY_CLASSES
@@ -261,7 +261,7 @@ def all_rows(frame: Frame, config: DataConfig) -> Rows:
     if config.is_regression:
         (labels, target_array), classes = _targets(frame, config), tuple[str, ...]()
     else:
-        (labels, classes), target_array = _labels(frame, config), None
+        (labels, classes), target_array = classified(frame, config), None
     time = times.time_column(frame, config)
     columns, left_out = _features(frame, config, time)
     name = arrays.input_array(frame, columns, config)
@@ -340,14 +340,18 @@ def own_rows(rows: Rows, positions: Ints | None, config: DataConfig) -> Table:
         classes = BINARY_CLASSES if set(present) <= set(BINARY_CLASSES) else tuple(present)
         position = {name: index for index, name in enumerate(classes)}
         labels = np.array([*(position.get(name, -1) for name in rows.classes), -1])[labels]
-    own = replace(rows, values=values, labels=labels, classes=classes, categories=categories)
+    own = rows.changed(values=values, labels=labels, classes=classes, categories=categories)
     return Table(own, unlabelled)
 
 
 def node_rows(frame: Frame, config: DataConfig) -> Table:
-    if not frame.columns:
-        return Table(all_rows(frame, config))
-    rows, positions = all_rows(frame, config), times.time_order(frame, config)
+    rows = all_rows(frame, config)
+    return in_time_order(rows, frame, config) if frame.columns else Table(rows)
+
+
+def in_time_order(rows: Rows, frame: Frame, config: DataConfig) -> Table:
+    """From all the rows of one node's frame."""
+    positions = times.time_order(frame, config)
     if config.recent:
         positions = times.recent(frame, config)(np.arange(len(rows)) if positions is None else positions)
     return Table(*own_rows(rows, positions, config)[:2], frame.dropped)

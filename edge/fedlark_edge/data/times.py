@@ -37,6 +37,11 @@ def _rank(column: str) -> int:
     return next((rank for rank, fit in enumerate([*fits, _TIME_WORD.search(column)]) if fit), _UNNAMED)
 
 
+def may_hold_times(column: str) -> bool:
+    """Of a column of numbers, by its name alone."""
+    return _rank(column) < _UNNAMED
+
+
 def _rises(ticks: Any) -> bool:
     return bool((ticks[1:] >= ticks[:-1]).all())
 
@@ -68,7 +73,7 @@ def _holds_times(frame: Frame, column: str, config: DataConfig) -> bool:
         return rank <= (_CLOCK if config.time_format else _STAMP) or 2 * sum(map(bool, dated)) > len(texts)
     if kind not in "iuf":
         return kind == "M" or (kind == "m" and rank <= _CLOCK)
-    if rank == _UNNAMED or not (probe := cells.first_cells(frame[column])):
+    if not may_hold_times(column) or not (probe := cells.first_cells(frame[column])):
         return False
     if rank <= _STAMP or clock.unix_tick_s(probe):
         return True
