@@ -1,8 +1,9 @@
 """Which model is trained, and how."""
 
-from typing import Annotated, Literal
+from operator import not_
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from fedlark_core.config.section import Section
 
@@ -19,8 +20,16 @@ class ModelSpec(Section):
     """Widths of the student's hidden layers."""
     dropout: float = Field(0.5, ge=0, le=0.95)
     """The student's alpha dropout, before its last layer."""
+    activation: Literal["selu", "relu"] | None = Field(default=None, exclude_if=not_)
+    """The student's. Unset, `selu`, but `relu` in a regression by `personal`. `relu` takes no dropout."""
     zero_start: bool = False
     """Start `softmax` from zeros, which is sound since it is convex."""
+
+    @model_validator(mode="after")
+    def _dropout_suits(self) -> Self:
+        if self.activation == "relu" and self.dropout:
+            raise ValueError("alpha dropout is for selu: with relu, set dropout to 0")
+        return self
 
 
 class Recipe(Section):

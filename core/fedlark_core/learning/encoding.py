@@ -17,7 +17,7 @@ from fedlark_core.config.section import Section
 from fedlark_core.errors import FedlarkError
 from fedlark_core.forms import PLAIN, Form
 from fedlark_core.learning.models.examples import ExampleType
-from fedlark_core.learning.windows import Windows
+from fedlark_core.learning.windows import CONTEXT_GAIN, MOST_CHANGE, Windows
 from fedlark_core.rows import Rows
 
 Scaling = Literal["robust", "standard", "none"]
@@ -89,7 +89,7 @@ class Encoding(Section):
     targets: tuple[Scale, ...] = Field(default=(), exclude_if=not_)
     """Of `form.target_columns`: target = centre + width x output. A forecast's centre is its latest value."""
     changes: bool = Field(default=False, exclude_if=not_)
-    """Whether each row of a window ends with its targets' distances from their latest values."""
+    """Whether a window's rows end with the targets on a linear scale, then their changes."""
     objective: str | None = Field(default=None, max_length=40, exclude_if=not_)
     """The name of a user's own."""
 
@@ -119,7 +119,10 @@ class Encoding(Section):
         """Of one row."""
         listed = (*self.ramps.values(), *self.landmarks.values(), *self.categories.values())
         return (
-            len(self.numeric) + len(self.flagged) + sum(map(len, listed)) + self.changes * len(self.targets)
+            len(self.numeric)
+            + len(self.flagged)
+            + sum(map(len, listed))
+            + 2 * self.changes * len(self.targets)
         )
 
     @property
@@ -143,6 +146,12 @@ class Encoding(Section):
         scales = [Scale(0, 1)] if self.scaling == "none" else self.targets
         centre, width = np.resize(np.array([scale[:2] for scale in scales], np.float32), (self.outputs, 2)).T
         return centre.copy(), width.copy()
+
+    @cached_property
+    def level_widths(self) -> Float32s:
+        """About how far a forecast's targets range."""
+        usual = np.array([self.numeric[name].width for name in self.form.targets], np.float32)
+        return np.hypot(self.target_scale[1], usual)
 
     @property
     def is_relative(self) -> bool:
@@ -182,10 +191,12 @@ class Encoding(Section):
             return log[rows.ends]
         latest = np.empty((len(rows), 0), np.float32)
         if self.changes:
-            width = self.target_scale[1]
+            centre, width = self.target_scale
             with np.errstate(over="ignore"):
-                past = np.column_stack([rows.column(name) for name in self.form.targets]) / width
-                log, latest = np.hstack([log, past]), rows.latest_targets() / width
+                past = np.column_stack([rows.column(name) for name in self.form.targets])
+                levels = np.clip((past - centre) / self.level_widths, -MOST_CHANGE, MOST_CHANGE)
+                log = np.hstack([CONTEXT_GAIN * log, np.nan_to_num(levels), past / width])
+                latest = rows.latest_targets() / width
         return cast(Float32s, Windows(log, rows.ends, self.history, latest))
 
     def labels(self, rows: Rows) -> NDArray[Any]:

@@ -17,12 +17,13 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from fedlark_core import gaps
+from fedlark_core.arrays import Float32s
 from fedlark_core.config.data import TRUTH_VALUES
 from fedlark_core.errors import FedlarkError
 from fedlark_core.learning.encoding import Encoding
 from fedlark_core.learning.models.registry import BUILT_IN
 from fedlark_core.learning.trained_model import TrainedModel
-from fedlark_core.learning.windows import MOST_CHANGE
+from fedlark_core.learning.windows import CONTEXT_GAIN, MOST_CHANGE
 from fedlark_core.rows import BINARY_CLASSES
 
 FORMAT = 1
@@ -150,14 +151,20 @@ def _or_else(graph: _Graph, cells: str, default: Any) -> str:
 def _examples(graph: _Graph, encoding: Encoding) -> str:
     x = _encoded(graph, encoding)
     if encoding.changes:
-        (past, latest), most = _past(graph, encoding), np.float32(MOST_CHANGE)
-        changes = _or_else(
-            graph, graph.add("Div", graph.add("Sub", past, latest), encoding.target_scale[1]), np.float32(0)
+        (past, latest), (centre, width) = _past(graph, encoding), encoding.target_scale
+
+        def as_inputs(origin: Any, unit: Float32s) -> str:
+            scaled = _or_else(graph, graph.add("Div", graph.add("Sub", past, origin), unit), np.float32(0))
+            clipped = graph.add("Clip", scaled, np.float32(-MOST_CHANGE), np.float32(MOST_CHANGE))
+            return graph.add("Reshape", clipped, np.array([-1, len(encoding.targets)]))
+
+        x = graph.add(
+            "Concat",
+            graph.add("Mul", x, CONTEXT_GAIN),
+            as_inputs(centre, encoding.level_widths),
+            as_inputs(latest, width),
+            axis=1,
         )
-        changes = graph.add(
-            "Reshape", graph.add("Clip", changes, -most, most), np.array([-1, len(encoding.targets)])
-        )
-        x = graph.add("Concat", x, changes, axis=1)
     return (
         x
         if encoding.example.is_flat and not encoding.form.array

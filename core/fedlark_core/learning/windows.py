@@ -11,6 +11,8 @@ from fedlark_core.arrays import Float32s, Ints
 
 MOST_CHANGE = 8.0
 """In deviations. A change is clipped here as an input, so that one spike cannot upset a model."""
+CONTEXT_GAIN = np.float32(0.25)
+"""The other inputs are many and say less than the targets' own past, so they start out smaller."""
 
 
 @dataclass(frozen=True, eq=False)

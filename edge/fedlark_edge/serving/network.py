@@ -29,9 +29,10 @@ def forward_pass(model: TrainedModel) -> Callable[[Float32s], Float32s]:
     pairs = zip(pieces[::2], pieces[1::2], strict=True)
     layers = [(matrix.reshape(len(bias), -1).T.copy(), bias) for matrix, bias in pairs]
     # numpy is quickest on one row when operands have its shape or none.
-    zero, alpha = np.array(0, np.float32), np.array(_SELU_ALPHA, np.float32)
+    depth, scale = (0, 1) if spec.activation == "relu" else (_SELU_ALPHA, _SELU_SCALE)
+    zero, alpha = np.array(0, np.float32), np.array(depth, np.float32)
     first_matrix, first_bias = layers[0][0], layers[0][1][None]
-    later = [(matrix * np.float32(_SELU_SCALE), bias[None]) for matrix, bias in layers[1:]]
+    later = [(matrix * np.float32(scale), bias[None]) for matrix, bias in layers[1:]]
 
     def logits(x: Any) -> Float32s:
         x = x.dot(first_matrix) + first_bias

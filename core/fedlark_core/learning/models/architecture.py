@@ -38,7 +38,11 @@ def architecture(
     layers: Mlp | ModelFactory
     match spec.name:
         case "student":
-            layers = Mlp((example.floats, *spec.hidden, outputs), spec.dropout if spec.hidden else 0.0)
+            layers = Mlp(
+                (example.floats, *spec.hidden, outputs),
+                spec.dropout if spec.hidden else 0.0,
+                spec.activation == "relu",
+            )
         case "softmax":
             layers = Mlp((example.floats, outputs))
         case "cbsdnn":

@@ -1,4 +1,4 @@
-"""The student and the softmax model: dense layers with SELU between them."""
+"""The student and the softmax model: dense layers with SELU or ReLU between them."""
 
 import math
 from dataclasses import dataclass
@@ -20,6 +20,7 @@ class Mlp:
 
     widths: tuple[int, ...]
     dropout: float = 0.0
+    is_relu: bool = False
 
     @property
     def size(self) -> int:
@@ -28,7 +29,7 @@ class Mlp:
     def module(self) -> nn.Module:
         layers: list[nn.Module] = []
         for inputs, outputs in pairwise(self.widths[:-1]):
-            layers += [nn.Linear(inputs, outputs), nn.SELU()]
+            layers += [nn.Linear(inputs, outputs), nn.ReLU() if self.is_relu else nn.SELU()]
         if self.dropout:
             layers.append(nn.AlphaDropout(self.dropout))
         return nn.Sequential(*layers, nn.Linear(self.widths[-2], self.widths[-1]))
@@ -47,7 +48,9 @@ class Mlp:
         sizes = [size for inputs, outputs in pairwise(self.widths) for size in (inputs * outputs, outputs)]
         pieces = weights.split_with_sizes(sizes)
         for depth, (matrix, bias) in enumerate(zip(pieces[::2], pieces[1::2], strict=True)):
-            if depth:
+            if depth and self.is_relu:
+                x = x.relu_()
+            elif depth:
                 below = x.clamp_max(0).mul_(LOG2_E).exp2_().sub_(1)
                 x = x.relu_().add_(below, alpha=SELU_ALPHA).mul_(SELU_SCALE)
             x = nn.functional.linear(x, matrix.view(len(bias), -1), bias)

@@ -26,6 +26,7 @@ DEPTH = SELU_ALPHA * LOG2_E
 _LEAST_FLIPPED_OUTPUTS = 32
 """Wide layers are stored transposed, which makes their gradient up to 4x faster. Narrow ones get slower."""
 _elu_backward = torch.ops.aten.elu_backward.grad_input
+_relu_backward = torch.ops.aten.threshold_backward.grad_input
 
 
 @dataclass(slots=True)
@@ -92,6 +93,10 @@ class MlpStack:
         below, unit = batch.x.mT, 1.0
         for matrix, layer in zip(self._matrices, hidden, strict=False):
             sums, scratch = layer.sums, layer.scratch
+            if self._mlp.is_relu:
+                torch.clamp_min(sums.baddbmm_(matrix, below, beta=0, alpha=UNIT / unit), 0.0, out=layer.units)
+                below, unit = layer.output, UNIT
+                continue
             sums.baddbmm_(matrix, below, beta=0, alpha=LOG2_E / unit)
             torch.clamp_max(sums, 0.0, out=scratch).exp2_()
             sums.relu_().add_(scratch, alpha=DEPTH)
@@ -108,8 +113,10 @@ class MlpStack:
         slope = SELU_SCALE * (1.0 if batch.kept is None else self._dropout_gain)
         for transposed, layer in zip(reversed(self._transposed), reversed(hidden), strict=True):
             error = torch.bmm(transposed, error, out=layer.sums)
-            # Multiplies by `slope` where selu > 0, and elsewhere by slope (selu + DEPTH) / log2(e).
-            _elu_backward(error, DEPTH / slope, slope, slope / LOG2_E, True, layer.selu, grad_input=error)
+            if self._mlp.is_relu:
+                _relu_backward(error, layer.units, 0, grad_input=error)
+            else:  # Multiplies by `slope` where selu > 0, and elsewhere by slope (selu + DEPTH) / log2(e).
+                _elu_backward(error, DEPTH / slope, slope, slope / LOG2_E, True, layer.selu, grad_input=error)
             errors.append(error)
             slope = SELU_SCALE
         return errors[::-1]
