@@ -78,9 +78,10 @@ def test_a_factory_gets_a_number_for_flat_rows_and_otherwise_the_shape():
 @pytest.mark.parametrize(
     ("shape", "is_complex"), [((5, 4), False), ((2, 3, 4), False), ((6,), True), ((2, 6), True)]
 )
-@pytest.mark.parametrize("name", ["shaped", "student", "cnn"])
+@pytest.mark.parametrize("name", ["shaped", "student", "relu", "cnn"])
 def test_any_examples_and_targets_train_as_in_ordinary_torch(name, shape, is_complex):
-    model = architecture(ModelSpec(name=name, hidden=(7,), dropout=0), shape, 6, is_complex)
+    spec = {"hidden": (7, 33), "activation": name} if name == "relu" else {"name": name, "hidden": (7,)}
+    model = architecture(ModelSpec(**spec, dropout=0), shape, 6, is_complex)
     trainings = [node(model, 17 + seed, seed) for seed in range(5)]
     results = train(model, RECIPE, trainings, objective=OBJECTIVE)
     for training, result in zip(trainings[:2], results, strict=False):
