@@ -204,8 +204,9 @@ class NodeState:
     def _writing(self, is_fenced: bool = True) -> Iterator[sqlite3.Connection]:
         with self._guard(), ExitStack() as stack:
             database = stack.enter_context(closing(self._connect()))
-            # EXTRA also syncs the folder, without which a power cut could undo the last commit.
-            database.execute("PRAGMA synchronous = EXTRA")
+            # Emptying the journal is as safe in a power cut as deleting it, and waits half as long.
+            database.execute("PRAGMA journal_mode = TRUNCATE")
+            database.execute("PRAGMA synchronous = FULL")
             database.execute("BEGIN IMMEDIATE")
             if not self._is_set_up(database):
                 for statement in _TABLES:
