@@ -83,7 +83,7 @@ class Rows:
         A window gives its latest row's, and a forecast's target its change since then.
         """
         form = self.form
-        if column in form.target_columns:
+        if form.targets and column in form.target_columns:
             index = form.target_columns.index(column)
             if form.target_array:
                 return form.target_array.sample(self.labels, index)

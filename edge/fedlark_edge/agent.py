@@ -158,9 +158,10 @@ class Agent:
         opened = self._open(order.run_id, order.dataset, order.reading_json)
         rebuilder = Rebuilder(task, packing.changes)
         bundling = Bundling.model_validate_json(order.bundling_json) if order.bundling_json else None
-        for start in range(0, len(order.nodes), kind.batch_nodes):
+        at_once = task.nodes_at_once()
+        for start in range(0, len(order.nodes), at_once):
             with Commits() as commits:
-                ids = order.nodes[start : start + kind.batch_nodes]
+                ids = order.nodes[start : start + at_once]
                 opened.expect(ids)
                 nodes = [self._node(opened, order, node, commits if len(ids) > 1 else None) for node in ids]
                 for node in nodes:

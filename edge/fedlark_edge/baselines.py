@@ -16,9 +16,9 @@ def baselines(rows: NodeRows, is_log: bool) -> dict[str, Any]:
     last = labels[_last_known(test, len(labels))]
     if not train.form.targets:
         return {
-            "error_rate": float(np.mean(labels)) if train.classes == BINARY_CLASSES else None,
-            "majority_accuracy": float(np.mean(test.labels == np.bincount(train.labels).argmax())),
-            "repeat_accuracy": float(np.mean(test.labels == last)) if is_log else None,
+            "error_rate": _share(labels) if train.classes == BINARY_CLASSES else None,
+            "majority_accuracy": _share(test.labels == np.bincount(train.labels).argmax()),
+            "repeat_accuracy": _share(test.labels == last) if is_log else None,
         }
     answers = {"node mean": train.labels.mean(axis=0, dtype=np.float64)}
     if train.form.forecasts:
@@ -27,6 +27,10 @@ def baselines(rows: NodeRows, is_log: bool) -> dict[str, Any]:
     if is_log:
         answers["repeat last"] = last
     return {"baselines": {name: errors(answer, test.labels) for name, answer in answers.items()}}
+
+
+def _share(ones: Any) -> float:
+    return int(np.count_nonzero(ones)) / len(ones)
 
 
 def _last_known(test: Rows, count: int) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from fedlark_core.arrays import Float32s, Floats, Ints
 from fedlark_core.forms import PLAIN
 from fedlark_core.learning.objectives import class_metrics
-from fedlark_core.learning.trained_model import TrainedModel
+from fedlark_core.learning.trained_model import Blueprint, TrainedModel
 from fedlark_core.results import Score
 from fedlark_edge.node import Node
 from fedlark_edge.stacking import together
@@ -48,11 +48,14 @@ async def histograms(cells: list[Float32s], edges: Floats, lengths: Ints) -> Flo
 
 
 def _is_small(node: Node, model: TrainedModel, rows: int) -> bool:
+    return 0 < rows <= node.derived(model.blueprint, _most_rows)
+
+
+def _most_rows(blueprint: Blueprint) -> int:
     """Only the built-in dense classifiers are known to treat each row by itself."""
-    encoding, architecture = model.encoding, node.traits(model.blueprint).architecture
-    is_plain = not (encoding.targets or encoding.objective) and encoding.form == PLAIN
-    is_few = 0 < rows <= _SMALL_ROWS and rows * architecture.example.floats <= _SMALL_CELLS
-    return bool(architecture.mlp) and is_plain and is_few
+    encoding, architecture = blueprint.encoding, blueprint.architecture
+    is_plain = architecture.mlp and not (encoding.targets or encoding.objective) and encoding.form == PLAIN
+    return min(_SMALL_ROWS, _SMALL_CELLS // architecture.example.floats) if is_plain else 0
 
 
 async def _metrics(node: Node, model: TrainedModel, x: Float32s, y: Ints, is_table: bool) -> dict[str, float]:

@@ -94,7 +94,7 @@ class Node:
     """Add to it for work that the methods here did not do."""
     epsilon: float | None = None
     memory: Memory | None = None
-    known: dict[int, tuple[Any, Any]] = field(default_factory=dict)
+    known: dict[tuple[int, object], tuple[Any, Any]] = field(default_factory=dict)
     """What has been worked out about an object, by its id. The nodes of a batch share it."""
 
     @property
@@ -123,7 +123,7 @@ class Node:
         return seed_for(self.run_seed, self.order.round, self.id, purpose)
 
     def traits(self, blueprint: Blueprint) -> Traits:
-        return self._derived(blueprint, Traits.of)
+        return self.derived(blueprint, Traits.of)
 
     async def written(self) -> None:
         """Returns once all that it has stored is on disk. Nodes that await this wait together."""
@@ -131,10 +131,11 @@ class Node:
             await together(_nothing, None, None)
             self.store.settle()
 
-    def _derived(self, source: S, derive: Callable[[S], T]) -> T:
-        if id(source) not in self.known:
-            self.known[id(source)] = source, derive(source)  # Holding the source keeps its id its own.
-        found: T = self.known[id(source)][1]
+    def derived(self, source: S, derive: Callable[[S], T]) -> T:
+        """`derive(source)`, worked out once for all the nodes of a batch."""
+        if (key := (id(source), derive)) not in self.known:
+            self.known[key] = source, derive(source)  # Holding the source keeps its id its own.
+        found: T = self.known[key][1]
         return found
 
     def examples(self, encoding: Encoding) -> tuple[Examples, Examples]:
@@ -142,7 +143,7 @@ class Node:
         holding = self.hold(self.store)
         # The same task gives the same object. Comparing as JSON minds the order of the columns.
         if holding.encoding is not encoding and holding.encoding_json != (
-            text := self._derived(encoding, Encoding.model_dump_json)
+            text := self.derived(encoding, Encoding.model_dump_json)
         ):
             parts = []
             for rows in (holding.rows.train, holding.rows.validation):

@@ -22,6 +22,7 @@ from fedlark_cloud.runs.execution import execute
 from fedlark_cloud.runs.handover import starts_from
 from fedlark_cloud.storage.run_store import RunRecord, RunStore, bucket
 from fedlark_cloud.storage.store import SqliteStore
+from fedlark_core.collector import collecting_for
 from fedlark_core.config.build import build_config
 from fedlark_core.config.methods import check_plugins, settings_of
 from fedlark_core.config.model import ModelSpec
@@ -106,7 +107,7 @@ def run(
                 fleet = stack.enter_context(closing(RayFleet(catalog, options, dataset, plugins)))
             _copy_starts(runs, record)
             observers = [stack.enter_context(ProgressBars())] if progress else []
-            execute(
+            finished = execute(
                 Services(
                     runs,
                     fleet,
@@ -119,8 +120,9 @@ def run(
                 record,
                 threading.Event(),
             )
+            stack.enter_context(collecting_for(len(finished.nodes)))
         _publish(folder, runs, record, with_report=scratch is None)
-    result = load(folder)
+        result = load(folder)
     result._scratch = scratch
     return result
 

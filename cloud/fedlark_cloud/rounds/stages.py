@@ -31,7 +31,6 @@ from fedlark_cloud.rounds.run import Run
 from fedlark_cloud.rounds.secure.sums import sum_statistics
 from fedlark_cloud.rounds.workload import Workload
 from fedlark_core.arrays import Floats, Tensors
-from fedlark_core.collector import collecting_for
 from fedlark_core.secure.steps import summed_name
 from fedlark_core.tasks import Task
 from fedlark_core.wire.records import State, pack, record_for, unpack
@@ -168,8 +167,7 @@ class Stages:
             outer = self._scope, self._line.held
             self._scope, self._line.held = _Scope(name), Held.of(len(self._run.summaries))
             try:
-                with collecting_for(len(self.nodes)):
-                    made = pack(record.model_validate({"value": work()} if is_wrapped else work()))
+                made = pack(record.model_validate({"value": work()} if is_wrapped else work()))
                 for generator in filter(None, (reference() for reference in self._scope.generators)):
                     generator.close()
                 self._finish_left_round()

@@ -17,6 +17,7 @@ from fedlark_cloud.runs.handover import copy_starts, offer_to_nodes
 from fedlark_cloud.runs.results import empty_result, with_method
 from fedlark_cloud.storage.run_store import RunRecord, State, bucket
 from fedlark_cloud.storage.store import Writes
+from fedlark_core.collector import collecting_for
 from fedlark_core.config.build import explain
 from fedlark_core.config.data import MAX_ROWS, DataConfig
 from fedlark_core.config.methods import check_plugins
@@ -43,9 +44,11 @@ def execute(services: Services, record: RunRecord, stop: threading.Event) -> Res
     try:
         check_plugins(record.config)
         run.patiently(lambda: services.runs.upgrade(record))
-        enrolment = _enrol(run)
-        copy_starts(run)
-        result = _run_methods(run, enrolment)
+        earlier = _open(run)
+        with collecting_for(len(run.roster.nodes)):
+            enrolment = _enrol(run, earlier)
+            copy_starts(run)
+            result = _run_methods(run, enrolment)
         if services.serves and run.config.serve:
             offer_to_nodes(run, result)
     except StoppedError:
@@ -68,7 +71,8 @@ def _end(run: Run, state: State, error: str | None) -> None:
         run.publish()
 
 
-def _enrol(run: Run) -> _Enrolment:
+def _open(run: Run) -> _Enrolment | None:
+    """Gives the run its roster, and returns its enrolment if it has begun before."""
     fleet, config = run.services.fleet, run.config
     stored = run.load("enrolment")
     earlier = _Enrolment.model_validate_json(stored) if stored else None
@@ -82,6 +86,11 @@ def _enrol(run: Run) -> _Enrolment:
         return roster
 
     run.roster = run.patiently(gather)
+    return earlier
+
+
+def _enrol(run: Run, earlier: _Enrolment | None) -> _Enrolment:
+    config = run.config
     enrolment = earlier or _describe(run)
     if earlier and run.services.fixed_data and _describe(run).summaries != earlier.summaries:
         raise FedlarkError("the data have changed since this run began: restore them, or start a new run")

@@ -71,6 +71,6 @@ Declared = Annotated[dict[str, float], AfterValidator(_declarable)]
 
 def declared_for(node: str, own: DevicesConfig) -> dict[str, float]:
     """From the settings that an edge's operator gave."""
-    given = {key: getattr(own, key) for key in DEVICE_KEYS}
+    given = {key: value for key in DEVICE_KEYS if (value := getattr(own, key)) is not None}
     values = {key: value.get(node) if isinstance(value, dict) else value for key, value in given.items()}
     return {key: value for key, value in values.items() if value is not None}

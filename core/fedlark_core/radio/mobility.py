@@ -1,7 +1,7 @@
 """Vehicles on straight arms that meet at one junction."""
 
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -33,20 +33,20 @@ def positions(nodes: Sequence[str], time_s: float, radio: RadioConfig, seed: int
     return where_m
 
 
+@lru_cache(maxsize=2**14)
+def _draws(seed: int, stem: str, group: int, arms: int) -> Floats:
+    is_reference = (stem, group) == (REFERENCE_STEM, 0)
+    generator = np.random.default_rng(seed) if is_reference else generator_for(seed, "trip", stem, group)
+    entry, turn = generator.integers(0, arms, GROUP), generator.integers(1, arms, GROUP)
+    return np.column_stack([entry, (entry + turn) % arms, generator.random(GROUP)])
+
+
 @lru_cache(maxsize=16)
 def _trips(seed: int, nodes: tuple[str, ...], arms: int) -> tuple[Ints, Ints, Floats]:
     """Each node's entry arm, its exit arm, and a uniform that places its start. All are independent."""
-
-    @cache
-    def draws(stem: str, group: int) -> Floats:
-        is_reference = (stem, group) == (REFERENCE_STEM, 0)
-        generator = np.random.default_rng(seed) if is_reference else generator_for(seed, "trip", stem, group)
-        entry, turn = generator.integers(0, arms, GROUP), generator.integers(1, arms, GROUP)
-        return np.column_stack([entry, (entry + turn) % arms, generator.random(GROUP)])
-
     trips = np.empty((len(nodes), 3))
     for index, node in enumerate(nodes):
         stem = node.rstrip("0123456789")
         group, place = divmod(int(node[len(stem) :] or -1), GROUP)
-        trips[index] = draws(stem, group)[place]
+        trips[index] = _draws(seed, stem, group, arms)[place]
     return trips[:, 0].astype(np.int64), trips[:, 1].astype(np.int64), trips[:, 2]

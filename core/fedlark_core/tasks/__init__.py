@@ -27,6 +27,9 @@ class Task(Record, Generic[R]):
     batch_nodes: ClassVar[int] = 128
     """Nodes that an agent works on at once. It bounds memory, and lets replies flow while the rest train."""
 
+    def nodes_at_once(self) -> int:
+        return self.batch_nodes
+
     def sharing_level(self) -> Level:
         needs = type(self).needs
         level: Level = needs(self) if callable(needs) else needs

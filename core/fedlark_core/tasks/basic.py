@@ -19,6 +19,7 @@ from fedlark_core.tasks import Task
 from fedlark_core.wire.records import Record
 
 _NOWHERE = struct.pack("<2d", math.nan, math.nan)
+_SMALL_MODEL_WEIGHTS = 2**14
 
 
 class Describe(Task[NodeSummary]):
@@ -50,7 +51,7 @@ def read_reports(reports: Iterable[ChannelReport]) -> Floats:
 
 
 class ReportChannel(Task[ChannelReport]):
-    replies_with, needs = ChannelReport, "private"
+    replies_with, needs, batch_nodes = ChannelReport, "private", 512
 
     time_s: float
     """On the modelled clock."""
@@ -77,6 +78,10 @@ class Train(Task[Update]):
     monitor: bool
     correction: Float32s | None = None
     """Added to each gradient."""
+
+    def nodes_at_once(self) -> int:
+        """Only nodes of like size step together, so a small model gains from a wider choice of them."""
+        return self.batch_nodes * (4 if 0 < self.model.weights.size <= _SMALL_MODEL_WEIGHTS else 1)
 
 
 class Fits(Record):

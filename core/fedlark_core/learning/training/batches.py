@@ -215,7 +215,7 @@ class Feed:
             x[..., -1] = 1
         else:
             x = np.empty((*drawn.shape, *example.shape), example.dtype)
-        targets = None
+        ys = []
         for node, sampler in enumerate(self._samplers):
             training, numbers = sampler.training, drawn[:, node].ravel()
             if len(training.y):
@@ -224,13 +224,11 @@ class Feed:
                     x[:, node, :, :-1] = example.flat(rows).reshape(steps, width, -1)
                 else:
                     x[:, node] = rows.reshape(steps, width, *example.shape)
-                y = rows_of(training.y, numbers)
+                ys.append(rows_of(training.y, numbers))
             else:  # Under DP-SGD such a node still sends noise, or its silence would tell.
                 x[:, node] = 1
-                y = np.zeros((len(numbers), *training.y.shape[1:]), training.y.dtype)
-            own = self._objective.targets(y, self._architecture.outputs)
-            if targets is None:
-                targets = np.empty((steps, nodes, len(own), width), own.dtype)
-            targets[:, node] = own.reshape(-1, steps, width).swapaxes(0, 1)
+                ys.append(np.zeros((len(numbers), *training.y.shape[1:]), training.y.dtype))
+        by_target = self._objective.targets(np.concatenate(ys), self._architecture.outputs)
+        targets = np.ascontiguousarray(by_target.reshape(-1, nodes, steps, width).swapaxes(0, 2))
         tensors = (torch.from_numpy(each).to(self._device) for each in (x, targets, shares[:, :, None]))
         return _Chunk._make([*tensors, np.count_nonzero(shares, axis=2)])

@@ -51,13 +51,15 @@ def groups(
     sizes = {number: (each.training.steps, len(each.training.y)) for number, each in samplers.items()}
     for number in sorted(sizes, key=sizes.__getitem__, reverse=True):
         by_kind[_kind(architecture, samplers[number])].append(number)
+    work = {kind: kind.batch_rows * sum(sizes[n][0] for n in numbers) for kind, numbers in by_kind.items()}
     found = []
     for kind, numbers in by_kind.items():
+        sharers = math.ceil(threads * work[kind] / sum(work.values()))  # a small kind is not worth splitting
         least, most = _sizes(architecture, kind, device) if len(numbers) > 1 else (2, 1)
-        count = min(len(numbers), math.ceil(len(numbers) / most / threads) * threads)
+        count = min(len(numbers), math.ceil(len(numbers) / most / sharers) * sharers)
         if len(numbers) // count < least:
             parts = np.array_split(numbers, len(numbers))
-        elif count == threads:  # no thread will take a second group, so each gets a like share of the steps
+        elif count == sharers:  # no thread will take a second group, so each gets a like share of the steps
             steps = np.cumsum([samplers[number].training.steps for number in numbers])
             parts = np.split(
                 np.array(numbers), steps.searchsorted(steps[-1] * np.arange(1, count) / count) + 1
