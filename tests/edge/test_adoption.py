@@ -109,6 +109,16 @@ def test_models_do_not_pile_up_and_the_pinned_one_stays(life):
     assert (life.node().serving, life.node().models[0].run) == ("monday", f"day{MAX_SHELVED}")
 
 
+def test_models_that_an_earlier_release_kept_are_never_trimmed(life):
+    state, old = NodeState(life.state, "own", "car"), [f"old{number}" for number in range(MAX_SHELVED + 3)]
+    for run in old:
+        state.put(f"model/{run}/fedavg", state.get("model/monday/fedavg"))
+    state.delete("shelf")
+    life.run("tuesday", rounds=1)
+    [file] = kept.state_files(life.state, None, None)
+    assert set(kept.methods_by_run(file)) == {"monday", *old, "tuesday"}
+
+
 def test_a_deleted_run_leaves_nothing_on_the_node_and_the_one_before_is_served(life):
     life.run("tuesday", update_bits=2)
     assert NodeState(life.state, "own", "car").get("memory/fedavg")

@@ -52,6 +52,8 @@ class Shelf(BaseModel):
     pins: list[tuple[str, str]] = []
     """The run and method of each pinned entry."""
     last_command: str = ""
+    inherited: list[str] = []
+    """Runs from before the shelf, when models were kept for good. Only deleting such a run removes them."""
 
     @classmethod
     def read(cls, state: NodeState, blobs: Blobs, but_run: str | None = None) -> "Shelf":
@@ -67,7 +69,7 @@ class Shelf(BaseModel):
             offers = [(run, method) for run, method in offers if method != "local"]
         written_at = datetime.fromtimestamp(state.path.stat().st_mtime if offers else 0, UTC)
         entries = [Shelved(run=run, method=method, added_at=written_at) for run, method in offers]
-        return cls(node=state.node, dataset=state.dataset, entries=entries)
+        return cls(node=state.node, dataset=state.dataset, entries=entries, inherited=list(runs))
 
     def served(self, like: str = "") -> Shelved | None:
         """The predictor, or whatever is put to the same use as a model of the method `like`."""
@@ -130,11 +132,11 @@ class Shelf(BaseModel):
 
     def trim(self, blobs: Blobs) -> None:
         """What was turned down goes first, so that bad runs cannot push out the models to go back to."""
-        while len(self.entries) > MAX_SHELVED:
+        while len(own := [entry for entry in self.entries if entry.run not in self.inherited]) > MAX_SHELVED:
             needed = {entry.run for entry in (*self.all_served(), self.entries[-1])}
-            spare = [entry for entry in self.entries if entry.run not in needed]
+            spare = [entry for entry in own if entry.run not in needed]
             self.forget(blobs, [min(spare, key=lambda entry: entry.verdict == "admitted").run])
-        shelved = {entry.run for entry in self.entries}
+        shelved = {entry.run for entry in self.entries}.union(self.inherited)
         self.forget(blobs, [run for run in methods_by_run(blobs) if run not in shelved][:-_UNOFFERED_RUNS])
 
 
