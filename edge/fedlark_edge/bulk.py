@@ -66,9 +66,12 @@ async def _metrics(node: Node, model: TrainedModel, x: Float32s, y: Ints, is_tab
 
 
 def _measured(shared: Any, items: list[tuple[TrainedModel, Float32s, Ints]]) -> list[dict[str, float]]:
+    from fedlark_core.learning.training.trainer import cores  # imports torch
+
     (_, is_table, device), (models, xs, ys) = shared, zip(*items, strict=True)
     x = np.concatenate(xs)
-    outputs = models[0].outputs(models[0].encoding.encode(x) if is_table else x, device)
+    with cores(1):  # Threads that share so short a pass wait for each other, for long on a busy machine.
+        outputs = models[0].outputs(models[0].encoding.encode(x) if is_table else x, device)
     if not np.isfinite(outputs).all():
         return [{}] * len(items)
     return class_metrics(outputs, np.concatenate(ys), [len(y) for y in ys])

@@ -23,7 +23,7 @@ from fedlark_core.learning.training.mlp_stack import MlpStack
 from fedlark_core.learning.training.module_stack import Member, SeparateStack
 from fedlark_core.learning.training.stack import Stack
 
-__all__ = ["DpSgd", "Moments", "Trained", "Training", "check_device", "gradient", "train"]
+__all__ = ["DpSgd", "Moments", "Trained", "Training", "check_device", "cores", "gradient", "train"]
 
 _KEPT_BYTES = 2**25 - 2**16
 
@@ -62,7 +62,7 @@ def train(
             seeded_torch(own[0].training.seed, device) if borrows else nullcontext(),
             torch.inference_mode(False),
             torch.no_grad(),
-            _cores(1 if architecture.mlp else threads // workers),
+            cores(1 if architecture.mlp else threads // workers),
         ):
             return Group(architecture, recipe, objective, own, grouping, device).run()
 
@@ -78,7 +78,7 @@ def train(
         return [attempt(alone, [Sampler(each.training, recipe.batch_rows)])[0] for each in own]
 
     if workers > 1:
-        with _cores(1), ThreadPoolExecutor(workers) as pool:
+        with cores(1), ThreadPoolExecutor(workers) as pool:
             outcomes = list(pool.map(run, groupings))
     else:
         outcomes = [run(grouping) for grouping in groupings]
@@ -135,7 +135,7 @@ def _check(architecture: Architecture, training: Training) -> None:
 
 
 @contextmanager
-def _cores(count: int) -> Iterator[None]:
+def cores(count: int) -> Iterator[None]:
     """Let torch use this many cores from this thread."""
     before = torch.get_num_threads()
     if count == before:
