@@ -162,3 +162,14 @@ def test_an_installed_package_can_offer_a_model(tmp_path, monkeypatch):
     (info / "entry_points.txt").write_text("[fedlark.models]\nlab-linear = torch.nn:Linear\n")
     monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])
     assert architecture(ModelSpec(name="lab-linear"), 4, 2).size == 10
+
+
+def test_models_in_one_pass_give_what_their_modules_do_and_keep_a_nan_to_themselves():
+    arch = architecture(ModelSpec(), 4, 3)
+    weights, xs = [arch.initial(seed) for seed in range(3)], [rows(count, 4) for count in (5, 40, 1)]
+    weights[2][0] = np.nan
+    *sound, diverged = arch.logits_of_each(weights, xs, "cpu")
+    for own_weights, x, found in zip(weights, xs, sound, strict=False):
+        expected = arch.module(own_weights).eval()(torch.from_numpy(x)).detach()
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+    assert np.isnan(diverged).all()

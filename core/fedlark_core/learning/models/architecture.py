@@ -28,6 +28,7 @@ __all__ = ["Architecture", "architecture", "as_tensor", "flatten"]
 
 _EVALUATION_ROWS = 1024  # keeps the activations in cache, and memory bounded
 _EVALUATION_FLOATS = 2**20  # and this does for large examples
+_STACKED_ROWS = 128  # with more, a model's own pass repays its calls
 
 
 def architecture(
@@ -88,6 +89,20 @@ class Architecture:
             for start in range(0, len(x), step):
                 logits[start : start + step] = forward(x[start : start + step]).cpu().numpy()
         return logits
+
+    def logits_of_each(self, weights: list[Float32s], xs: list[NDArray[Any]], device: str) -> list[Float32s]:
+        """Of each model for its own rows. Dense models with few rows go in one pass."""
+        most_rows = max(map(len, xs), default=0)
+        if not self.mlp or len(xs) < 2 or most_rows > _STACKED_ROWS:
+            return [self.logits(own, x, device) for own, x in zip(weights, xs, strict=True)]
+        padded = np.zeros((len(xs), most_rows, self.example.floats), np.float32)
+        for own, x in zip(padded, xs, strict=True):
+            self.check_rows(x)
+            own[: len(x)] = self.example.flat(x[: len(x)])
+        logits = (
+            self.mlp.logits(as_tensor(np.array(weights), device), as_tensor(padded, device)).cpu().numpy()
+        )
+        return [own[: len(x)] for own, x in zip(logits, xs, strict=True)]
 
     def evaluating(self, device: str) -> AbstractContextManager[None]:
         """Makes a score repeat, even if the module adds noise in evaluation too, as a channel layer does."""

@@ -44,14 +44,20 @@ class Mlp:
         return np.concatenate(layers, dtype=np.float32)
 
     def logits(self, weights: Tensor, x: Tensor) -> Tensor:
-        """What `module` computes in evaluation mode; SELU through `exp2` is twice as fast as torch's own."""
+        """What `module` computes in evaluation mode; SELU through `exp2` is twice as fast as torch's own.
+
+        Both arguments may have a first axis for models.
+        """
         sizes = [size for inputs, outputs in pairwise(self.widths) for size in (inputs * outputs, outputs)]
-        pieces = weights.split_with_sizes(sizes)
+        pieces = weights.split_with_sizes(sizes, -1)
         for depth, (matrix, bias) in enumerate(zip(pieces[::2], pieces[1::2], strict=True)):
             if depth and self.is_relu:
                 x = x.relu_()
             elif depth:
                 below = x.clamp_max(0).mul_(LOG2_E).exp2_().sub_(1)
                 x = x.relu_().add_(below, alpha=SELU_ALPHA).mul_(SELU_SCALE)
-            x = nn.functional.linear(x, matrix.view(len(bias), -1), bias)
+            if weights.ndim == 1:
+                x = nn.functional.linear(x, matrix.view(len(bias), -1), bias)
+            else:
+                x = bias[:, None].baddbmm(x, matrix.view(*bias.shape, -1).mT)
         return x

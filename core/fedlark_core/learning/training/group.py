@@ -62,9 +62,11 @@ class Group:
         while True:
             pauses = [node.next_pause(step) for node in self._nodes]
             self._take_steps(step, step := min(pauses))
-            for place, node in enumerate(self._nodes):
-                if pauses[place] == step and (result := self._review(place, step)):
-                    results[node] = result
+            paused = {place: self._stack.vector(place) for place, at in enumerate(pauses) if at == step}
+            self._validate(paused)
+            for place, weights in paused.items():
+                if result := self._result(place, weights, step):
+                    results[self._nodes[place]] = result
             staying = [place for place, node in enumerate(self._nodes) if node not in results]
             if not staying:
                 return [results[node] for node in everyone]
@@ -89,13 +91,18 @@ class Group:
                     block.addcmul_(own, deviations)
             self._descent.step(stack.weights, stack.gradient)
 
-    def _review(self, place: int, step: int) -> Trained | None:
-        """Validate a node, and give its result if it is finished."""
-        node, weights = self._nodes[place], self._stack.vector(place)
-        if node.validation is not None:
-            x, y = node.validation
-            outputs = self._architecture.logits(weights, x, self._device)
-            node.stopping.observe(weights, self._objective.fit(outputs, y))
+    def _validate(self, weights: dict[int, Float32s]) -> None:
+        """Of the nodes at these places, those that have validation rows."""
+        rows = {place: own for place in weights if (own := self._nodes[place].validation)}
+        outputs = self._architecture.logits_of_each(
+            [weights[place] for place in rows], [x for x, _ in rows.values()], self._device
+        )
+        for (place, (_, y)), logits in zip(rows.items(), outputs, strict=True):
+            self._nodes[place].stopping.observe(weights[place], self._objective.fit(logits, y))
+
+    def _result(self, place: int, weights: Float32s, step: int) -> Trained | None:
+        """None while the node is not finished."""
+        node = self._nodes[place]
         if step < node.training.steps and not node.stopping.exhausted:
             return None
         best = weights if node.stopping.best is None else node.stopping.best
