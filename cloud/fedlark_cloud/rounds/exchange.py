@@ -182,8 +182,7 @@ class Exchange(Generic[R]):
                 run.check()
                 run.record.answered += len(reply.others)
                 run.count_reply()
-                for node in reply.nodes:
-                    wait.heard(node)
+                wait.heard(reply.nodes)
                 if reply.absence == "missing" and time.monotonic() - wait.started_s >= faults.round_timeout_s:
                     run.patience.hung(reply.node, kind)
                 if not reply.others:

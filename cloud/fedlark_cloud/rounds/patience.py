@@ -1,7 +1,7 @@
 """How long to wait for nodes that have hung before. A restarted cloud begins by trusting all of them."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -52,10 +52,10 @@ class Wait:
         self._trusted = self.waiting - doubted
         self.started_s = self._trusted_done_s = time.monotonic()
 
-    def heard(self, node: str) -> None:
-        self.waiting.discard(node)
-        if node in self._trusted:
-            self._trusted.remove(node)
+    def heard(self, nodes: Collection[str]) -> None:
+        self.waiting.difference_update(nodes)
+        if not self._trusted.isdisjoint(nodes):
+            self._trusted.difference_update(nodes)
             self._trusted_done_s = time.monotonic()
 
     def check(self) -> None:

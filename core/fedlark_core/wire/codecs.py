@@ -77,15 +77,17 @@ class Quantizer(Codec):
         values, buffers = np.split(values, [self.parameter_count])
         largest = max(float(np.abs(values).max()), 1e-30)
         fine, coarse = largest / _TOP_LEVEL, 2.1 * largest  # at `coarse` every multiple is 0
-        if len(_deflate(values, fine)) <= self._budget_bytes:
+        if len(levels := _deflate(values, fine)) <= self._budget_bytes:
             coarse = fine
         else:
+            levels = b""
             for _ in range(_SEARCH_STEPS):
-                middle = math.sqrt(fine * coarse)
-                fits = len(_deflate(values, middle)) <= self._budget_bytes
-                fine, coarse = (fine, middle) if fits else (middle, coarse)
-        floats = np.append(coarse, buffers).astype("<f4")
-        return np.frombuffer(bytes([FORMAT]) + floats.tobytes() + _deflate(values, coarse), np.uint8)
+                if len(tried := _deflate(values, middle := math.sqrt(fine * coarse))) <= self._budget_bytes:
+                    coarse, levels = middle, tried
+                else:
+                    fine = middle
+        header = bytes([FORMAT]) + np.append(coarse, buffers).astype("<f4").tobytes()
+        return np.frombuffer(header + (levels or _deflate(values, coarse)), np.uint8)
 
     def unpack(self, packed: Packed) -> Float32s:
         """Inflates no more than the model's size, whatever the bytes say."""

@@ -69,10 +69,10 @@ def _tables(stacked: Stacked, config: DataConfig) -> Iterator[tuple[str, tables.
     doubtful = [name for name in frame.columns if name != settled and times.may_hold_times(name)]
     with_times = times.time_columns(pool, doubtful, config)
     starts = np.cumsum([0, *lengths.values()]).tolist()
-    lacks_a_column = np.logical_and.reduceat(np.isnan(rows.values), starts[:-1]).any(axis=1).tolist()
-    for node, span, lacks in zip(lengths, map(slice, starts, starts[1:]), lacks_a_column, strict=True):
+    empty_columns = np.logical_and.reduceat(np.isnan(rows.values), starts[:-1]).sum(axis=1).tolist()
+    for node, span, empty in zip(lengths, map(slice, starts, starts[1:]), empty_columns, strict=True):
         own = Frame({name: column[span] for name, column in frame.columns.items()}, units=frame.units)
-        if lacks or (doubtful and times.time_columns(own, doubtful, config) != with_times):
+        if empty or (doubtful and times.time_columns(own, doubtful, config) != with_times):
             continue
         with suppress(FedlarkError):
             if rows.classes not in (BINARY_CLASSES, ()):
