@@ -1,3 +1,4 @@
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from fedlark_core.config.build import build_config
 from fedlark_core.errors import FedlarkError
 from fedlark_core.radio.csi import Csi
 from fedlark_edge.csi.sources import open_channel
-from fedlark_methods.built_in.lean import method
+from fedlark_methods.built_in.lean import method, pacing
 from support.engine import Rig
 from support.tables import frames_table
 from support.vehicles import RoadRig
@@ -27,6 +28,17 @@ def run_lean(folder, changes=None, **options):
 @pytest.fixture(scope="module")
 def plain(tmp_path_factory):
     return run_lean(tmp_path_factory.mktemp("plain"))
+
+
+def fleet_rig(folder, changes=None, meddle=None):
+    channel = open_channel(lambda node, time_s: Csi(1e-13 * (1 + int(node[4:]))))
+    return Rig(folder, {**TABLES, "data.nodes": 40, **(changes or {})}, meddle, channel=channel)
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    rig = fleet_rig(tmp_path_factory.mktemp("fleet"))
+    return rig, rig.run().methods["lean"]
 
 
 def test_with_a_target_it_ends_with_the_first_model_that_meets_it(plain):
@@ -63,13 +75,54 @@ def test_no_test_row_steers_it():
     np.testing.assert_array_equal(model(lambda labels: labels), model(lambda labels: 1 - labels))
 
 
-def test_in_a_large_fleet_one_cohort_trains_without_the_weakest_channels_and_all_are_scored(tmp_path):
-    channel = open_channel(lambda node, time_s: Csi(1e-13 * (1 + int(node[4:]))))
-    rig = Rig(tmp_path, {**TABLES, "data.nodes": 40}, channel=channel)
-    assert len(rig.run().methods["lean"].nodes) == 40
+def test_a_large_fleet_takes_turns_without_the_weakest_channels_and_all_are_scored(fleet):
+    rig, lean = fleet
+    assert len(lean.nodes) == 40
+    assert {len(record.plan.f) for record in rig.rounds()} == {12}
+    turns = Counter(node for record in rig.rounds() for node in record.plan.f)
+    assert sorted(turns) == [f"link{number}" for number in range(10, 40)]
+    assert max(turns.values()) - min(turns.values()) <= 1
+    assert sum(order.task_kind == "ReportChannel" and order.round == 2 for order, _ in rig.exchanges) == 12
+
+
+def test_a_small_cohort_trains_in_every_round(tmp_path):
+    rig = fleet_rig(tmp_path, {"lean.nodes": 15})
+    rig.run()
     [cohort] = {tuple(record.plan.f) for record in rig.rounds()}
-    assert len(cohort) == 24 and min(cohort) >= "link10"
-    assert sum(order.task_kind == "ReportChannel" and order.round == 2 for order, _ in rig.exchanges) == 24
+    assert len(cohort) == 15 and min(cohort) >= "link10"
+
+
+def test_turns_back_off_from_a_step_that_is_far_too_long(fleet, tmp_path, monkeypatch):
+    monkeypatch.setattr(method, "_STEP_SIZE", 100)
+    monkeypatch.setattr(method, "_LONGEST_STEP", 10)
+    rig = fleet_rig(tmp_path)
+    assert rig.run().methods["lean"].log_loss < 1.1 * fleet[1].log_loss
+    assert rig.rounds()[-1].metrics["step_size"] < 2
+
+
+def test_turns_resume_to_the_same_model(fleet, tmp_path):
+    def stop_once(order, reply):
+        if order.task_kind == "lean_step" and order.round == 5:
+            rig.stop.set()
+        return reply
+
+    rig = fleet_rig(tmp_path, meddle=stop_once)
+    with pytest.raises(StoppedError):
+        rig.run()
+    rig.meddle = None
+    rig.stop.clear()
+    rig.run()
+    assert np.array_equal(rig.weights("lean"), fleet[0].weights("lean"))
+
+
+@pytest.mark.parametrize(("fall_a_round", "has_settled"), [(0.001, True), (0.02, False)])
+def test_turns_settle_by_each_nodes_own_loss(fall_a_round, has_settled):
+    """The nodes' losses differ by far more than the rounds'."""
+    losses = np.full((18, 6), np.nan)
+    for number in range(18):
+        losses[number, number % 6] = number % 6 + (2 if number == 0 else 1 - fall_a_round * number)
+    assert pacing.have_turns_settled(losses, np.ones(6), 0.05) == has_settled
+    assert not pacing.have_turns_settled(losses[:17], np.ones(6), 0.05)
 
 
 def test_cancelling_drift_reaches_a_low_loss_in_fewer_rounds(tmp_path):

@@ -19,8 +19,9 @@ class Order(api.Section):
     momentum: float = 0.6
     server_rate: float | None = None
     """By which the last mean update moved the model. Unset, the node forgets its drift."""
-    is_retry: bool = False
-    """The last round was thrown away."""
+    setbacks: int = 0
+    """How often steps have been thrown away."""
+    keeps_drift: bool = True
     is_exact: bool = False
     """Report the fit on all training rows."""
 
@@ -54,8 +55,9 @@ async def lean_step(node: api.Node, model: api.TrainedModel, order: Order) -> St
     drawn = np.resize(np.random.default_rng(node.seed("rows")).permutation(rows), batch * node.steps)
     examples, step_size = api.Examples(training.x[drawn], training.y[drawn]), order.step_size
     correction = _correction(node, model, order)
-    if order.is_retry:
+    if order.setbacks > node.state.get("setbacks", 0):
         node.drop_residuals()
+        node.state["setbacks"] = np.array(order.setbacks)
     for _ in range(_MOST_RETRIES):
         recipe = api.Recipe(
             learning_rate=step_size * (1 - order.momentum), momentum=order.momentum, batch_rows=batch
@@ -65,7 +67,10 @@ async def lean_step(node: api.Node, model: api.TrainedModel, order: Order) -> St
             break
         step_size /= 4
     pace = np.array([node.order.round, step_size * node.steps])
-    node.state.update(correction=correction, reached=model.weights + update, start=model.weights, pace=pace)
+    if order.keeps_drift:
+        node.state.update(
+            correction=correction, reached=model.weights + update, start=model.weights, pace=pace
+        )
     return Step(
         update=update, fit=(round(fit.loss, 4) if not order.is_exact else fit.loss, round(fit.accuracy, 6))
     )

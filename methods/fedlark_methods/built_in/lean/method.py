@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from fedlark_methods import api
-from fedlark_methods.built_in.lean import pacing
+from fedlark_methods.built_in.lean import pacing, turns
 from fedlark_methods.built_in.lean.local import Order, Step, batch_rows, lean_step, probe_rows
 
 LOCAL_STEPS = 16
@@ -21,8 +21,6 @@ _STEP_SIZE, _LONGEST_STEP = 2.8, 0.2
 _WOBBLE_SHARE, _SETBACK_SHARE = 0.02, 0.15
 """A step that undoes this much of the gain halves the step size, or is taken back."""
 _MOST_SETBACKS = 6
-_LEAST_NODES, _MOST_NODES, _ROWS_A_WEIGHT = 24, 200, 2
-_WEAK_SHARE = 0.25
 _AVERAGING = 1 / 3
 """Rounding errors cancel in the mean, so bits a weight fall as this power of the number of nodes."""
 _LEAST_BYTES = 300
@@ -39,13 +37,13 @@ class Settings(api.Section, extra="ignore"):  # Runs of format 1 also have `pace
     update_bits: float | None = Field(default=0.7, ge=0.1, le=8)
     """Bits a weight in an upload of 10 nodes; fewer for more nodes, more for a tiny model. Unset, floats."""
     downlink_bits: float | None = Field(default=1.0, ge=0.1, le=8)
-    """Bits a weight in the model's change; twice as many in the last. Unset, the whole model in floats."""
+    """Bits a weight in the model's change; at least 4 to a node that missed the last. Unset, floats."""
     nodes: int | None = Field(default=None, ge=1, le=100_000)
-    """How many nodes train. Unset, 24 to 200: enough to hold 2 training rows a weight."""
+    """How many nodes train. More than 24 take turns. Unset, at most 200, or 3 in 4 of a large fleet."""
     momentum: float = Field(default=0.6, ge=0, lt=1)
     """Of the local steps."""
     correct_drift: bool = True
-    """Each node cancels its pull to its own rows."""
+    """Each node cancels its pull to its own rows, unless they take turns."""
     share_band: bool = False
     """Let the optimizer divide the nodes' bands among them by need."""
     uav_speed_m_s: float = Field(default=0, ge=0, le=1e3)
@@ -74,6 +72,8 @@ class Server(api.State):
     step_size: float
     setbacks: int = 0
     has_stepped: bool = False
+    lead: turns.Lead | None = None
+    """Where nodes take turns."""
 
 
 _IGNORED = [
@@ -91,7 +91,13 @@ def lean(job: api.Job) -> api.Outcome:
     state = Server(
         model=start, checked=start.weights, losses=np.zeros((0, len(job.nodes))), step_size=step_size
     )
-    workload, foreseen = _workload(job, start), 24 if settings.has_target else 8
+    count = min(settings.nodes or turns.cohort_size(job, start), len(job.nodes))
+    if settings.has_target:
+        count = len(job.nodes)
+    elif count > turns.MOST_TOGETHER:
+        state.lead = turns.Lead.at(start.weights)
+    workload = _workload(job, start, count, takes_turns=state.lead is not None)
+    foreseen = 24 if settings.has_target or state.lead else 8
 
     def workload_at(clock: api.Clock) -> api.Workload:
         """The deadline is spread over more rounds than will probably be needed."""
@@ -109,13 +115,15 @@ def lean(job: api.Job) -> api.Outcome:
 
 def _lean_round(job: api.Job, round_: api.Round, state: Server) -> None:
     settings: Settings = job.settings
-    model, up, down, reducer = state.model, round_.workload.up, round_.workload.down, job.reducer()
+    model = state.model.with_weights(state.lead.weights) if state.lead else state.model
+    up, down, reducer = round_.workload.up, round_.workload.down, job.reducer()
     rate = _SERVER_RATE if state.has_stepped and settings.correct_drift else None
     order = Order(
         step_size=round(state.step_size, 6),
         momentum=settings.momentum,
         server_rate=rate,
-        is_retry=state.setbacks > 0 and not state.has_stepped,
+        setbacks=state.setbacks,
+        keeps_drift=state.lead is None,
         is_exact=settings.has_target,
     )
     replies = round_.updates(
@@ -132,17 +140,38 @@ def _lean_round(job: api.Job, round_: api.Round, state: Server) -> None:
     losses = np.vstack(
         [state.losses, [replies[node].fit[0] if node in replies else np.nan for node in job.nodes]]
     )
-    rows = np.array([own.train_rows for own in job.nodes.values()], float)
+    if state.lead:
+        _step_in_turns(job, round_, state, state.lead, losses, reducer.result())
+    else:
+        _step_together(job, round_, state, fit, losses, reducer.result())
+
+
+def _step_in_turns(
+    job: api.Job, round_: api.Round, state: Server, lead: turns.Lead, losses: api.Floats, update: api.Float32s
+) -> None:
+    if pacing.has_blown_up(losses):
+        _take_back(round_, state)
+        state.lead = turns.Lead.at(state.checked)
+        return
+    state.checked, state.losses = state.model.weights, losses
+    state.model = lead.step(update, state.model)
+    round_.is_last |= pacing.have_turns_settled(losses, _rows(job), job.settings.tolerance)
+
+
+def _step_together(
+    job: api.Job, round_: api.Round, state: Server, fit: api.Fit, losses: api.Floats, update: api.Float32s
+) -> None:
+    settings: Settings = job.settings
+    model, rows = state.model, _rows(job)
     if (undone := pacing.undone_share(losses, rows)) > _SETBACK_SHARE:
-        state.model, state.losses = model.with_weights(state.checked), state.losses[:-1]
-        state.step_size, state.setbacks = state.step_size / 3, state.setbacks + 1
-        round_.is_last |= state.setbacks >= _MOST_SETBACKS
+        _take_back(round_, state)
+        state.losses = state.losses[:-1]
         return
     state.checked, state.losses, state.has_stepped = model.weights, losses, True
     if not settings.has_target:
         round_.is_last |= pacing.has_settled(losses, rows, settings.tolerance)
     elif settings.is_met(fit) and (
-        len(replies) == len(job.nodes) or round_.clock.remaining_s < round_.clock.budget_s / 10
+        not np.isnan(losses[-1]).any() or round_.clock.remaining_s < round_.clock.budget_s / 10
     ):
         state.model, round_.is_last = round_.delivered(model), True
         return
@@ -154,7 +183,17 @@ def _lean_round(job: api.Job, round_: api.Round, state: Server) -> None:
         _LAST_RATE if round_.is_last else _SERVER_RATE,
         1,
     )
-    state.model = model.with_weights((model.weights + rates * reducer.result()).astype(np.float32))
+    state.model = model.with_weights((model.weights + rates * update).astype(np.float32))
+
+
+def _take_back(round_: api.Round, state: Server) -> None:
+    state.model = state.model.with_weights(state.checked)
+    state.step_size, state.setbacks = state.step_size / 3, state.setbacks + 1
+    round_.is_last |= state.setbacks >= _MOST_SETBACKS
+
+
+def _rows(job: api.Job) -> api.Floats:
+    return np.array([own.train_rows for own in job.nodes.values()], float)
 
 
 def _check(node: str, reply: Step) -> None:
@@ -162,17 +201,13 @@ def _check(node: str, reply: Step) -> None:
         raise api.FedlarkError("it reported an impossible loss or accuracy")
 
 
-def _workload(job: api.Job, model: api.TrainedModel) -> api.Workload:
+def _workload(job: api.Job, model: api.TrainedModel, count: int, takes_turns: bool) -> api.Workload:
     settings: Settings = job.settings
     steps, forward = (
-        job.config.local_steps or job.config.local_epochs or LOCAL_STEPS,
+        job.config.local_steps
+        or job.config.local_epochs
+        or (turns.LOCAL_STEPS if takes_turns else LOCAL_STEPS),
         api.row_flops(model.blueprint).forward,
-    )
-    wanted = _ROWS_A_WEIGHT * model.parameter_count / np.mean([own.train_rows for own in job.nodes.values()])
-    count = (
-        len(job.nodes)
-        if settings.has_target
-        else settings.nodes or int(np.clip(wanted, _LEAST_NODES, _MOST_NODES))
     )
     return job.federated(
         model,
@@ -180,28 +215,14 @@ def _workload(job: api.Job, model: api.TrainedModel) -> api.Workload:
         steps=dict.fromkeys(job.nodes, steps),
         step_rows={node: batch_rows(own.train_rows, steps) for node, own in job.nodes.items()},
         other_flops={node: forward * probe_rows(own, settings.has_target) for node, own in job.nodes.items()},
-        scheduler=partial(_cohort, count) if count < len(job.nodes) else None,
-        keeps_nodes=True,
-        up=_codec(
-            model,
-            settings.update_bits and settings.update_bits * (10 / min(count, len(job.nodes))) ** _AVERAGING,
-        ),
+        scheduler=partial(turns.next_nodes, count) if takes_turns or count < len(job.nodes) else None,
+        keeps_nodes=not takes_turns,
+        up=_codec(model, settings.update_bits and settings.update_bits * (10 / count) ** _AVERAGING),
         down=_codec(model, settings.downlink_bits),
         stops_moving=True,
         share_band=settings.share_band,
         uav_speed_m_s=settings.uav_speed_m_s,
     ).with_more_bytes(api.SCORE_BYTES // 2, down=api.SCORE_BYTES // 2)
-
-
-def _cohort(count: int, view: api.View) -> api.Ints:
-    """The same nodes in every round. They are drawn once, at random, passing over the weakest channels.
-
-    Taking only the best would save more, but a node's rows may well depend on its channel.
-    """
-    if "rank" not in view.state:
-        is_weak = view.rate_bps <= np.quantile(view.rate_bps[view.available], _WEAK_SHARE)
-        view.state["rank"] = view.luck - is_weak
-    return view.top(view.state["rank"], count)
 
 
 def _codec(model: api.TrainedModel, bits: float | None) -> api.Codec | None:

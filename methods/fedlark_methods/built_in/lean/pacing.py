@@ -3,8 +3,10 @@
 import numpy as np
 
 from fedlark_methods.api import Floats
+from fedlark_methods.built_in.lean.turns import LAP_ROUNDS
 
 _EARLIER_SHARE = 2 / 3
+_BLOWN_UP = 2.0
 _LEAST_ROUNDS = 4
 """The first step's fall is so large that the second's can pass for the end."""
 
@@ -30,3 +32,21 @@ def has_settled(losses: Floats, rows: Floats, tolerance: float) -> bool:
     since = int(_EARLIER_SHARE * (len(losses) - 1))
     recent = [fall(losses, rows, each) for each in range(since, len(losses))]
     return len(losses) >= _LEAST_ROUNDS and bool(np.ptp(recent) <= tolerance * fall(losses, rows, 0))
+
+
+def has_blown_up(losses: Floats) -> bool:
+    """For nodes that take turns: whether the latest round's typical loss is far above the first's."""
+    return bool(np.nanmedian(losses[-1]) > _BLOWN_UP * np.nanmedian(losses[0]))
+
+
+def have_turns_settled(losses: Floats, rows: Floats, tolerance: float) -> bool:
+    """Whether the last third of the rounds gained under this share of the fall, over the third before.
+
+    One round's few nodes say little, so each node's losses are averaged within a third.
+    """
+    third = len(losses) // 3
+    if third < LAP_ROUNDS:
+        return False
+    parts = (losses[:1], losses[-2 * third : -third], losses[-third:])
+    means = np.array([np.ma.masked_invalid(part).mean(axis=0).filled(np.nan) for part in parts])
+    return fall(means, rows, 1) <= tolerance * float(np.fmax(fall(means, rows, 0), 0))
