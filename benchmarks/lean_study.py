@@ -20,11 +20,18 @@ from vehicles_study import print_table
 import fedlark
 
 BASELINE = "bs-uav-dyni"
-# Bits a weight up and down, and the most rounds: later ones would cost more than lean does.
-BITS = ((0.18, 0.35, 20), (0.35, 0.7, 16), (0.7, 1, 12), (1.5, 3, 8))
-# The preset, and FedAvg's step sizes for each number of steps and size of batch.
+
+
+class Study(NamedTuple):
+    preset: str
+    step_sizes: dict
+    """FedAvg's, for each number of steps and size of batch."""
+    traffic: tuple
+    """Bits a weight up and down, the most rounds, and the share of nodes. Later rounds cost too much."""
+
+
 STUDIES = {
-    "digits": (
+    "digits": Study(
         "vehicles",
         {
             (1, None): (0.5, 1, 2),
@@ -32,8 +39,17 @@ STUDIES = {
             (12, 12): (0.1, 0.2, 0.4),
             (24, 8): (0.05, 0.1, 0.2),
         },
+        ((0.18, 0.35, 20, 1), (0.35, 0.7, 16, 1), (0.7, 1, 12, 1), (1.5, 3, 8, 1)),
     ),
-    "tables": ("frames", {(2, 16): (0.2, 0.4), (6, 12): (0.1, 0.2, 0.4), (16, 10): (0.1, 0.2, 0.4)}),
+    # Sampled nodes get the whole model in 4 bits a weight, so fewer bits down would change nothing.
+    "tables": Study(
+        "frames",
+        {(1, 32): (0.4, 0.8, 1.6), (2, 16): (0.2, 0.4, 0.8), (6, 12): (0.2, 0.4, 0.8), (16, 10): (0.2,)},
+        (
+            *((0.1, 0.35, 24, 0.3), (0.18, 0.35, 24, 0.3), (0.5, 0.35, 20, 0.3)),
+            *((0.18, 0.35, 50, 0.1), (0.5, 0.35, 40, 0.1), (0.18, 0.35, 14, 1)),
+        ),
+    ),
 }
 LEVERS = {
     "plain floats up": {"lean.update_bits": None},
@@ -50,14 +66,13 @@ class Point(NamedTuple):
     up_bits: float
     down_bits: float
     rounds: int
-    survey: str = "brief"
-    participation: float = 1
+    participation: float
 
     def settings(self):
         momentum = 0.6 if self.batch_rows else 0
         return {
             **{"rounds": self.rounds, "local_steps": self.steps, "participation": self.participation},
-            **{"update_bits": self.up_bits, "downlink_bits": self.down_bits, "survey": self.survey},
+            **{"update_bits": self.up_bits, "downlink_bits": self.down_bits, "survey": "brief"},
             **{"monitor": False, "test_every": 1, "recipe.batch_rows": self.batch_rows},
             **{"recipe.learning_rate": self.step_size * (1 - momentum), "recipe.momentum": momentum},
         }
@@ -65,7 +80,7 @@ class Point(NamedTuple):
     def __str__(self):
         return (
             f"step {self.step_size}, {self.steps} x {self.batch_rows or 'all'} rows, {self.up_bits} and "
-            f"{self.down_bits} bits, {self.survey} survey, {self.participation:.0%} of the nodes"
+            f"{self.down_bits} bits, {self.participation:.0%} of the nodes"
         )
 
 
@@ -97,8 +112,8 @@ def in_hindsight(curves, wanted):
     return min(found, default=(np.inf, accuracies.shape[1], accuracies.mean(axis=0).max()))
 
 
-def tuned_fedavg(run, step_sizes, targets, finalists):
-    """For each target, the best point, and that point with the usual survey and with fewer nodes."""
+def tuned_fedavg(run, study, targets, finalists):
+    """For each target, the best point, and the best of those in which all nodes take part."""
 
     @cache
     def tried(point, seed):
@@ -114,12 +129,15 @@ def tuned_fedavg(run, step_sizes, targets, finalists):
         return sorted(points, key=lambda point: (cost(point, wanted)[0], -cost(point, wanted)[2]))
 
     grid = [
-        Point(size, *work, *bits) for work, sizes in step_sizes.items() for size in sizes for bits in BITS
+        Point(size, *work, *traffic)
+        for work, sizes in study.step_sizes.items()
+        for size in sizes
+        for traffic in study.traffic
     ]
     for target, wanted in targets.items():
-        best = ranked(ranked(grid, wanted[:1])[:finalists], wanted)[0]
-        for point in (best, best._replace(survey="full"), best._replace(participation=0.3, rounds=24)):
-            yield f"FedAvg to {target}: {point}", cost(point, wanted)
+        for points in (grid, [point for point in grid if point.participation == 1]):
+            best = ranked(ranked(points, wanted[:1])[:finalists], wanted)[0]
+            yield f"FedAvg to {target}: {best}", cost(best, wanted)
 
 
 def main():
@@ -130,11 +148,11 @@ def main():
     parser.add_argument("--levers", action="store_true", help="also change lean's settings, one at a time")
     parser.add_argument("--finalists", type=int, help="only this many points, the first seed's best, get all")
     arguments = parser.parse_args()
-    (preset, step_sizes), seeds = STUDIES[arguments.study], range(arguments.seeds)
+    study, seeds = STUDIES[arguments.study], range(arguments.seeds)
 
     def run(method, seed, settings):
         common = {"methods": [method], "devices": "embedded", "pictures": False, "test_every": 0}
-        return fedlark.run(preset, data=arguments.data, seed=seed, settings=common | settings)
+        return fedlark.run(study.preset, data=arguments.data, seed=seed, settings=common | settings)
 
     schemes = {BASELINE: (BASELINE, {}), "lean": ("lean", {})}
     schemes |= {f"lean, {name}": ("lean", changes) for name, changes in LEVERS.items() if arguments.levers}
@@ -155,7 +173,7 @@ def main():
         "lean's accuracy": np.array(list(map(accuracy, results["lean"]))),
         f"0.5 below {BASELINE}": np.array(list(map(accuracy, results[BASELINE]))) - 0.005,
     }
-    rows |= tuned_fedavg(run, step_sizes, targets, arguments.finalists)
+    rows |= tuned_fedavg(run, study, targets, arguments.finalists)
     lean_j = rows["lean"][0]
     print_table(
         f"{arguments.study}, {len(seeds)} seeds",
