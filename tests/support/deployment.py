@@ -160,6 +160,7 @@ class Deployment:
     def between_rounds(self):
         """Holds the run before its next plan, so that it cannot end while the test acts."""
         self.process("optimizer").suspend()
+        assert self.client.status().run, "the run ended before it could be held"
         yield
         self.process("optimizer").resume()
 

@@ -56,7 +56,8 @@ def check(deployment, result, reference, spent_before):
         rounds = until(lambda name=name: deployment.client.rounds(result.run_id, name))
         assert [record.round for record in rounds] == list(range(1, expected.rounds + 1))
         assert (found.dropped, found.epsilon) == ({}, pytest.approx(expected.epsilon))
-        assert found.energy_j == pytest.approx(expected.energy_j, 1e-4)  # scores differ in length
+        # Noisy scores differ in length, and every byte is charged.
+        assert found.energy_j == pytest.approx(expected.energy_j, 1e-3 if name == "dp-fed" else 1e-4)
         assert name == "dp-fed" or found.log_loss == pytest.approx(expected.log_loss, 1e-4)
     # Each ledger has grown by exactly one undisturbed run: no release was forgotten, and none made twice.
     one_run = ledgers(deployment, reference, f"{reference.run_id}/")
