@@ -90,6 +90,10 @@ TUNING = {
     "t16": Scenario(
         "B", 320, 4, 1, 5, 7, 0.9, 2, (22, 180, 12), reports_see_bursts=False, logged_step_db=0.1
     ),
+    "t17": Scenario("B", 70, 6, 1, 4, 3, 1.2, 3, (40, 130, 6), snr_db=(1, 9)),
+    "t18": Scenario("B", 250, 20, 1, 8, 5, 1.0, 5, (25, 110, 4), reports_see_bursts=False, snr_db=(1, 7)),
+    "t19": Scenario("B", 150, 2, 2, 1, 1, 0.0, 2, None, bias_db=0, snr_db=(4, 13), logged_step_db=0.5),
+    "t20": Scenario("D", 60, 4, 1, 1, 1, 0.1, 1, None, bias_db=0, snr_db=(7, 17)),
 }
 
 SCENARIOS = IMPAIRED | SWAPPED | PLAIN | TUNING

@@ -40,7 +40,7 @@ def test_logs_become_a_controller_that_beats_the_old_one(folder):
     )
     assert watched["log_loss"] < watched["olla_log_loss"]
     assert decided["throughput"] > watched["throughput"]
-    assert decided["error_rate"] < 0.13  # The price is still settling.
+    assert decided["error_rate"] < 0.105
 
 
 def test_a_deployed_agent_learns_from_its_log_and_serves_the_controller(folder):

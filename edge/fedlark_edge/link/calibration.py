@@ -41,7 +41,7 @@ def _error_cost(spec: LinkSpec, curves: Floats, places: Ints) -> float:
     """The lowest at which the model expects to meet the target on these (MCS, rows)."""
     rates = np.array(spec.table.rates) / max(spec.table.rates)
     mean_rate = rates[places].mean()
-    for cost in np.geomspace(mean_rate, pricing.most_cost(spec.target), _COSTS):
+    for cost in np.geomspace(mean_rate, pricing.most_first_cost(spec.target), _COSTS):
         best = ((1 - curves) * (rates[:, None] + cost - mean_rate)).argmax(0)
         if np.take_along_axis(curves, best[None], 0).mean() <= pricing.AIM * spec.target:
             break

@@ -24,7 +24,6 @@ from fedlark_edge.link.rows import cells_of
 from fedlark_edge.link.score import Score, own_error
 from fedlark_edge.link.spec import LinkSpec
 from fedlark_edge.link.state import State, restored, saved
-from fedlark_edge.link.tracker import backoff_db, plain_chance
 from fedlark_edge.link.trim import Trim
 
 Fallback = Literal["unfamiliar", "worse"]
@@ -65,11 +64,12 @@ class LinkController:
         self._curve = Curve(spec.table.thresholds_db)
         self._rates = np.array(spec.table.rates) / max(spec.table.rates)
         self._places = {mcs: place for place, mcs in enumerate(spec.table.mcs)}
-        self._backoff_db = backoff_db(self.target)
+        history = History.of(spec)
+        self._backoff_db = history.tracker.backoff_db(self.target)
         pricing = Pricing(math.log(spec.error_cost * (spec.target / self.target) ** _COST_EXPONENT))
-        olla = Olla(_OLLA_STEP_DB if spec.report else _BLIND_STEP_DB, -self._backoff_db)
+        olla = Olla(_OLLA_STEP_DB if spec.report else _BLIND_STEP_DB, spec.bias_db - self._backoff_db)
         floor = Floor.of(self._places[spec.proven_mcs], len(self._places))
-        self._state = State(History.of(spec), pricing, floor, Guard(), Trim(), olla, Score())
+        self._state = State(history, pricing, floor, Guard(), Trim(), olla, Score())
 
     def choose(self, row: Mapping[str, Any]) -> Choice:
         """For the next frame. `row` holds the log's other columns, as they stand now."""
@@ -81,8 +81,8 @@ class LinkController:
         fallback: Fallback | None = None
         if moment.is_familiar and state.guard.is_trusted:
             lifted = self._curve(outputs, anchor_db + trim.lift_db) if trim.lift_db else chances
-            place = int(((1 - lifted) * (self._rates + state.pricing.price())).argmax())
-            state.olla.offset_db = state.history.tracker.bias_db - self._backoff_db  # ready to take over
+            place = int(((1 - lifted) * (self._rates + state.pricing.price(self.target))).argmax())
+            state.olla.offset_db = state.history.tracker.olla_bias_db - self._backoff_db  # to take over
         else:
             fallback = "worse" if moment.is_familiar else "unfamiliar"
             place = state.olla.place(self.table.thresholds_db, moment.report_db)
@@ -104,25 +104,23 @@ class LinkController:
         state, moment, rates = self._state, choice._moment, self.table.rates
         threshold_db, chance = self.table.thresholds_db[place], choice.error_probabilities.item(place)
         demand_db = threshold_db - moment.anchor_db
-        olla_chance = plain_chance(demand_db)
+        olla_chance = state.history.tracker.chance(threshold_db - moment.olla_anchor_db)
         loss, olla_loss = log_loss(chance, error), log_loss(olla_chance, error)
         failed = error if own == place else own_error(choice.error_probability, chance, own > place, error)
 
-        state.history.observe(self.spec, moment, threshold_db, error)
+        state.history.observe(self.spec, moment, threshold_db, error, None if choice.fallback else chance)
         state.floor.observe(place, error)
         is_models = own == place and not choice.fallback
         if moment.is_familiar:
-            is_above_olla = own > state.floor.proven and olla_chance > self.target
-            state.guard.race(
-                loss, olla_loss, is_models and error and is_above_olla and state.pricing.is_overdrawn
-            )
+            is_rash = is_models and error and own > state.floor.proven and olla_chance > self.target
+            state.guard.race(loss, olla_loss, is_rash and state.pricing.is_overdrawn(self.target))
             state.trim.observe(chance, error)
             self._learner.observe(choice._inputs, demand_db, error)
         if choice.fallback:
             state.olla.observe(self.target, failed)
         elif is_models:  # A shadow's estimates lean to hope, and would set the price too low.
             state.pricing.observe(self.target, self._rates.item(own), error)
-            state.trim.probe(self.target, error, own == len(rates) - 1)
+            state.trim.probe(self.target, error, own == len(rates) - 1, state.history.tracker)
         carried, own_carried = rates[place] * (1 - error), rates[own] * (1 - failed)
         state.score.add(carried, error, own_carried, failed, chance, loss, olla_loss, bool(choice.fallback))
 

@@ -25,6 +25,7 @@ class Moment(NamedTuple):
     slow_db: float
     anchor_db: float
     """The report plus its bias. The model says how the SINR lies around it."""
+    olla_anchor_db: float
     is_familiar: bool
     """Every column is within the range of the logs."""
 
@@ -50,15 +51,16 @@ class Other:
 @dataclass(slots=True)
 class History:
     others: list[Other]
+    tracker: Tracker
     report_db: float | None = None
     frames: int = 0
-    tracker: Tracker = field(default_factory=Tracker)
     reports: Reports = field(default_factory=Reports)
     outcomes: Outcomes = field(default_factory=Outcomes)
 
     @classmethod
     def of(cls, spec: LinkSpec) -> Self:
-        return cls([Other() for _ in spec.others])
+        tracker = Tracker(spec.spread_db, spec.bias_db, spec.bias_variance, olla_bias_db=spec.bias_db)
+        return cls([Other() for _ in spec.others], tracker)
 
     def advance(self, spec: LinkSpec, cells: Sequence[float]) -> Moment:
         """For the next frame, whose cells are those of `spec.columns`. A missing one keeps its last value."""
@@ -69,7 +71,7 @@ class History:
             if not math.isnan(cells[0]):
                 if self.report_db is None:  # Until now, the usual value stood in.
                     self.reports = Reports()
-                self.report_db = spec.usual_db + spec.db_per_unit * (report.read(cells[0]) - report.mean)
+                self.report_db = spec.report_db(cells[0])
             cells = cells[1:]
         distance_db = 0.0 if self.report_db is None else self.report_db - spec.usual_db
         report_db = spec.usual_db + max(min(distance_db, _FARTHEST_DB), -_FARTHEST_DB)
@@ -87,16 +89,23 @@ class History:
             inputs += other.advance(column, cell)
             is_familiar &= abs(other.value) < _OTHER_KNOWN_SPREADS
         slow_db, anchor_db = self.reports.slow_db, report_db + tracker.bias_db
-        return Moment(self.frames, inputs, report_db, slow_db, anchor_db, is_familiar)
+        olla_anchor_db = report_db + tracker.olla_bias_db
+        return Moment(self.frames, inputs, report_db, slow_db, anchor_db, olla_anchor_db, is_familiar)
 
-    def observe(self, spec: LinkSpec, moment: Moment, threshold_db: float, error: bool) -> None:
+    def observe(
+        self, spec: LinkSpec, moment: Moment, threshold_db: float, error: bool, foreseen: float | None = None
+    ) -> None:
         """An outcome counts for less, the later it is than those of the logs."""
         lateness = max(self.frames + 1 - moment.frame - spec.feedback_delay, 0)
         outcomes, margin_db = self.outcomes, self.tracker.bias_db - threshold_db
         outcomes.brief.observe(moment.report_db + margin_db, error, lateness)
         outcomes.lasting.observe(moment.report_db + margin_db, error, lateness)
         outcomes.level.observe(moment.slow_db + margin_db, error, lateness)
-        outcomes.add_surprise(self.tracker.observe(threshold_db - moment.report_db, error), lateness)
+        outcomes.short_bursts.observe(moment.report_db + margin_db, error, lateness)
+        outcomes.long_bursts.observe((moment.report_db + moment.slow_db) / 2 + margin_db, error, lateness)
+        outcomes.add_surprise(
+            self.tracker.observe(threshold_db - moment.report_db, error, foreseen), lateness
+        )
         outcomes.add_frame(moment.frame, error, threshold_db)
         if error:
             outcomes.add_failure(threshold_db, self.reports.latest_db[0], lateness)

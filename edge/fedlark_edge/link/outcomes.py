@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, field
 
+from fedlark_edge.link.bursts import Bursts
+
 _SURPRISE_MEMORIES = (0.6, 0.85, 0.96, 0.99)  # the share that is kept each frame
 _DIP_VARIANCE_DB2, _BLUR_DB2 = 9.0, 1.5
 _KEPT = 3
@@ -39,6 +41,8 @@ class Outcomes:
     lasting: Dip = field(default_factory=lambda: Dip(0.97))
     level: Dip = field(default_factory=lambda: Dip(0.995))
     """Measured from the mean report, so it holds where single reports say little."""
+    short_bursts: Bursts = field(default_factory=lambda: Bursts(0.012, 0.05))
+    long_bursts: Bursts = field(default_factory=lambda: Bursts(0.008, 0.02))
     latest: list[tuple[int, bool, float]] = field(default_factory=list)
     """The frame, outcome and threshold of the newest frames whose outcome is known."""
     failure_weight: float = 0.0
@@ -63,6 +67,8 @@ class Outcomes:
             weight,
             weight * (self.failure_threshold_db - anchor_db) / 4,
             weight * (self.failure_report_db - report_db) / 4,
+            *self.short_bursts.advance(),
+            *self.long_bursts.advance(),
         ]
         for _, error, threshold_db in self.latest:
             demand = (threshold_db - anchor_db) / 4

@@ -16,7 +16,7 @@ from fedlark_core.config.mcs_tables import McsTable, mcs_table
 from fedlark_core.errors import FedlarkError
 from fedlark_edge.link.spec import Column, LinkSpec
 from fedlark_edge.link.survey import AT_ERROR, AT_THRESHOLD, Sums, candidates
-from fedlark_edge.link.tracker import backoff_db
+from fedlark_edge.link.tracker import Tracker
 
 _LEAST_ROWS = 100
 _MOST_OTHERS = 6
@@ -45,7 +45,7 @@ def select(settings: LinkSettings, columns: Sequence[str], total: Floats) -> Lin
         feedback_delay=max(settings.feedback_delay, 1),
         target=settings.target,
         report=None if report is None else forms.column(report),
-        usual_db=usual_db + backoff_db(errors.sum() / frames.sum()),
+        usual_db=usual_db + Tracker().backoff_db(errors.sum() / frames.sum()),
         db_per_unit=0 if report is None else forms.slopes[report] / inside,
         others=tuple(map(forms.column, forms.others(report))),
     )

@@ -9,6 +9,7 @@ from fedlark_core.config.mcs_tables import McsTable
 from fedlark_core.config.section import Section
 from fedlark_core.errors import FedlarkError
 from fedlark_core.learning.trained_model import TrainedModel
+from fedlark_edge.link.tracker import BROAD_DB, UNKNOWN_BIAS_DB2
 
 FORMAT = 1
 LEAST_RATIO = 1e-3
@@ -45,6 +46,10 @@ class LinkSpec(Section):
     usual_db: float
     db_per_unit: float
     """The reported SINR is `usual_db + db_per_unit * (the report - its mean)`."""
+    spread_db: PositiveFloat = BROAD_DB
+    bias_db: float = 0.0
+    bias_variance: PositiveFloat = UNKNOWN_BIAS_DB2
+    """These three start a new link's `Tracker`."""
     others: tuple[Column, ...] = ()
     """Further columns that help to foresee errors."""
     hidden: tuple[int, ...] = (32, 32)
@@ -61,6 +66,10 @@ class LinkSpec(Section):
             return cls.model_validate(said)
         except ValidationError:
             raise FedlarkError("the link model's description is damaged") from None
+
+    def report_db(self, cell: float) -> float:
+        report = self.report
+        return self.usual_db + (self.db_per_unit * (report.read(cell) - report.mean) if report else 0)
 
     @property
     def columns(self) -> tuple[Column, ...]:

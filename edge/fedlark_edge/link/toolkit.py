@@ -19,10 +19,12 @@ from fedlark_edge.link.shadow import replay
 from fedlark_edge.link.simulator import simulate_link
 from fedlark_edge.link.spec import LinkSpec
 from fedlark_edge.link.survey import survey_sums
+from fedlark_edge.link.tracker_fit import TRACKER_SUMS, tracker_sums, with_tracker
 from fedlark_edge.link.training import LinkObjective, blueprint
 
 __all__ = [  # noqa: RUF022  (by topic)
     "LinkSettings", "Log", "MCS", "ERROR", "survey_sums", "select", "LinkSpec",
+    "tracker_sums", "TRACKER_SUMS", "with_tracker",
     "derive", "Examples", "blueprint", "LinkObjective", "calibration_sums", "calibrated",
     "LinkController", "replay", "LinkShadow", "LinkLoop",
     "Link", "simulate_link", "run_controller", "run_olla", "run_bound", "carried", "OLLA_STEPS_DB",

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from fedlark_core.config.mcs_tables import NAMED, mcs_table
 from fedlark_core.errors import FedlarkError
-from fedlark_edge.link import mixture
+from fedlark_edge.link import mixture, tracker
 from fedlark_edge.link.closed_loop import OLLA_STEPS_DB, carried, run_bound, run_controller, run_olla
 from fedlark_edge.link.controller import LinkController
 from fedlark_edge.link.examples import derive
@@ -16,6 +16,7 @@ from fedlark_edge.link.network import Network
 from fedlark_edge.link.score import own_error
 from fedlark_edge.link.shadow import replay
 from fedlark_edge.link.spec import LinkSpec
+from fedlark_edge.link.tracker_fit import tracker_sums, with_tracker
 from support.links import link, link_model, logs
 from support.predictors import random_model
 
@@ -47,6 +48,33 @@ def test_a_loss_that_the_reports_miss_does_not_break_the_target():
     after = slice(1000, None)
     found = ours(links, frames=after)[0]
     assert found.error_rate < 0.125 and found.throughput > best_olla(links, after).throughput
+
+
+def test_a_gain_that_the_reports_miss_is_soon_used():
+    links = [link(f"new{n}", 1500, loss_db=8.0 * (np.arange(1500) < 1000)) for n in range(4)]
+    after = slice(1000, None)
+    assert ours(links, frames=after)[0].throughput > 0.93 * best_olla(links, after).throughput
+
+
+def test_a_target_out_of_reach_does_not_starve_the_link():
+    links = [link(f"new{n}", loss_db=11) for n in range(4)]
+    found, best = ours(links)[0], best_olla(links)
+    assert found.error_rate > 0.13 and found.throughput > best.throughput
+
+
+def test_exact_reports_give_a_sharp_tracker_that_knows_their_bias():
+    spec, generator = LinkSpec.of(link_model()), np.random.default_rng(0)
+
+    def sums(noise_db):
+        cells, mcs = generator.normal(12, 2, 2000), generator.integers(10, 26, 2000)
+        sinr_db = np.array(list(map(spec.report_db, cells))) - 2 + generator.normal(0, noise_db, 2000)
+        error = np.take(spec.table.thresholds_db, mcs) > sinr_db
+        return tracker_sums(spec, {"sinr_db": cells, "mcs": mcs, "error": error})
+
+    exact, noisy = (with_tracker(spec, sum(sums(noise_db) for _ in range(6))) for noise_db in (0.1, 3))
+    assert (exact.spread_db, noisy.spread_db) == (0.5, 1.6)
+    assert exact.bias_db == pytest.approx(-2, abs=0.2) and exact.bias_variance < 1
+    assert with_tracker(spec, sums(0.1)).bias_variance == 9  # One node says nothing of the next.
 
 
 def test_a_lower_target_is_held():
@@ -86,7 +114,8 @@ def test_olla_decides_while_a_report_is_outside_the_range_of_the_logs():
     assert (choices[1].mcs, choices[2].mcs) == (28, controller.spec.proven_mcs)
 
 
-def test_training_inputs_are_those_of_a_live_link_and_know_nothing_of_the_future():
+def test_training_inputs_are_those_of_a_live_link_and_know_nothing_of_the_future(monkeypatch):
+    monkeypatch.setattr(tracker, "_FOUND_DB2", 0)  # In the logs, no model steers the bias.
     spec, log = (
         LinkSpec.of(link_model()),
         {name: own.to_numpy() for name, own in logs(1, 300)["radio0"].items()},

@@ -46,12 +46,20 @@ class Sums(api.Record):
     sums: api.Floats
 
 
-@api.task
-def survey_link(node: api.Node, settings: links.LinkSettings, span: Span) -> Sums:
-    log = span.log(node)
+def _enough(log: links.Log) -> links.Log:
     if len(log[links.ERROR]) < _LEAST_FRAMES:  # Sums of so few would be near to the rows themselves.
         raise api.SkipError(f"it has under {_LEAST_FRAMES} frames to learn from")
-    return Sums(sums=links.survey_sums(settings, list(span.units), log))
+    return log
+
+
+@api.task
+def survey_link(node: api.Node, settings: links.LinkSettings, span: Span) -> Sums:
+    return Sums(sums=links.survey_sums(settings, list(span.units), _enough(span.log(node))))
+
+
+@api.task
+def track_link(node: api.Node, spec: links.LinkSpec, span: Span) -> Sums:
+    return Sums(sums=links.tracker_sums(spec, _enough(span.log(node))))
 
 
 @api.task

@@ -51,7 +51,9 @@ def _learned(job: api.Job, span: Span, purpose: str) -> api.TrainedModel:
 
     def surveyed() -> links.LinkSpec:
         task, size = learning.survey_link(settings, span), len(links.survey_sums(settings, columns, no_rows))
-        return links.select(settings, columns, _total(job, task, "the survey of the links", size))
+        spec = links.select(settings, columns, _total(job, task, "the survey of the links", size))
+        sums = _total(job, learning.track_link(spec, span), "the survey of the biases", links.TRACKER_SUMS)
+        return links.with_tracker(spec, sums)
 
     spec = job.once(f"link survey {purpose}", links.LinkSpec, surveyed)
     blueprint = links.blueprint(spec)
@@ -74,7 +76,7 @@ def _trained(job: api.Job, model: api.TrainedModel, span: Span, purpose: str) ->
         for own in job.nodes.values()
     )
     # The fewer the rows, the harder the model is held to its prior.
-    recipe = api.Recipe(optimizer="adam", learning_rate=0.003, weight_decay=2 / math.sqrt(fleet_rows))
+    recipe = api.Recipe(optimizer="adam", learning_rate=0.003, weight_decay=2.8 / math.sqrt(fleet_rows))
     rounds = config.rounds or _ROUNDS
     usual = job.federated(model, recipe, rounds=rounds, other_flops=0.0, deadline_share=0.5)
     # With no model in the workload there is no test curve, which would take it for a classifier.
