@@ -6,6 +6,7 @@ import threading
 import time
 from collections import OrderedDict
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import asdict, dataclass
 from itertools import count
 from pathlib import Path
@@ -19,6 +20,7 @@ from fedlark_core.errors import FedlarkError
 from fedlark_core.files import write_whole
 from fedlark_edge.link.controller import Choice, LinkController
 from fedlark_edge.serving import kept
+from fedlark_edge.serving.link_watch import LinkWatch
 from fedlark_edge.state import folder_name
 
 log = logging.getLogger(__name__)
@@ -75,6 +77,7 @@ class _Link:
     file: Path
     looked_at_s: float
     saved_at_s: float
+    watch: LinkWatch
 
 
 class Links:
@@ -83,7 +86,9 @@ class Links:
     def __init__(self, state_dir: Path) -> None:
         self._state_dir, self._lock = state_dir, threading.Lock()
         self._links = OrderedDict[tuple[str | None, str | None, str], _Link]()
-        self._waiting = OrderedDict[int, tuple[LinkController, Choice]]()
+        self._waiting = OrderedDict[int, tuple[_Link, Choice]]()
+        self._watches: dict[Path, LinkWatch] = {}
+        """By the state that keeps the model, so that callers cannot add series without end."""
         # A choice from before a restart must not pass for a new one. JSON holds integers up to 2**53.
         self._numbers = count(secrets.randbelow(2**52))
 
@@ -97,6 +102,11 @@ class Links:
             link = self._link(request)
             return {"run": link.run, **asdict(link.controller.score(request.reset))}
 
+    def watches(self) -> dict[Path, LinkWatch]:
+        """As they stand now."""
+        with self._lock:
+            return deepcopy(self._watches)
+
     def close(self) -> None:
         with self._lock:
             for link in self._links.values():
@@ -104,8 +114,10 @@ class Links:
 
     def _choose(self, request: _Choose) -> dict[str, Any]:
         link, number = self._link(request), next(self._numbers)
+        started_s = time.perf_counter()
         choice = link.controller.choose(request.row)
-        self._waiting[number] = link.controller, choice
+        link.watch.chose(choice, time.perf_counter() - started_s)
+        self._waiting[number] = link, choice
         if len(self._waiting) > MOST_WAITING:
             self._waiting.popitem(last=False)
         return {
@@ -118,7 +130,11 @@ class Links:
 
     def _observe(self, request: _Observe) -> dict[str, Any]:
         if waiting := self._waiting.pop(request.choice, None):
-            waiting[0].observe(waiting[1], request.error, request.sent)
+            link, choice = waiting
+            link.controller.observe(choice, request.error, request.sent)
+            sent, table = choice.mcs if request.sent is None else request.sent, link.controller.table
+            if sent in table.mcs:
+                link.watch.observed(choice.error_probabilities.item(table.mcs.index(sent)), request.error)
         return {"known": waiting is not None}
 
     def _link(self, which: _Which) -> _Link:
@@ -128,16 +144,22 @@ class Links:
             found = kept_link_model(self._state_dir, which.node, which.dataset)
             if link is None or link.run != found.run:
                 file = self._state_dir / FOLDER / f"{folder_name(repr(key))}.safetensors"
-                link = self._links[key] = _Link(found.run, LinkController(found.model), file, now_s, now_s)
+                controller, watch = LinkController(found.model), self._watch(found)
+                link = self._links[key] = _Link(found.run, controller, file, now_s, now_s, watch)
                 with suppress(OSError, FedlarkError):  # It has saved nothing yet, or with another model.
                     link.controller.restore(file.read_bytes())
-            link.looked_at_s = now_s
+            link.looked_at_s, link.watch = now_s, self._watch(found)
         self._links.move_to_end(key)
         if len(self._links) > MOST_LINKS:
             self._save(self._links.popitem(last=False)[1])
         if now_s - link.saved_at_s > _SAVE_EVERY_S:
             self._save(link)
         return link
+
+    def _watch(self, found: kept.Kept) -> LinkWatch:
+        if found.file not in self._watches or self._watches[found.file].run != found.run:
+            self._watches[found.file] = LinkWatch(found.run)
+        return self._watches[found.file]
 
     def _save(self, link: _Link) -> None:
         link.saved_at_s = time.monotonic()

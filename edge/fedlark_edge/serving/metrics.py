@@ -8,6 +8,8 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
 from fedlark_edge.serving.desk import Desk
+from fedlark_edge.serving.link_metrics import link_metrics
+from fedlark_edge.serving.links import Links
 from fedlark_edge.serving.watch import LATENCY_BOUNDS_S
 
 _NODE = ("dataset", "node")
@@ -27,8 +29,8 @@ def health(desk: Desk) -> dict[str, Any]:
 
 
 class Metrics:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, desk: Desk, links: Links) -> None:
+        self._desk, self._links = desk, links
 
     def text(self) -> bytes:
         return generate_latest(self)
@@ -65,3 +67,4 @@ class Metrics:
                     if (value := getattr(live, name)) is not None:
                         gauge.add_metric(names, value)
         yield from (served, held, latency, outcomes, *gauges.values())
+        yield from link_metrics(self._desk.shelves(), self._links.watches())

@@ -96,7 +96,8 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(self.client_address, tuple) and (host[0] or host[2]) not in (_LOOPBACK, "localhost"):
             return self._refuse(HTTPStatus.FORBIDDEN, f"ask at {_LOOPBACK} or localhost")
         if (route := urlsplit(self.path).path) == "/metrics":
-            return self._send_bytes(HTTPStatus.OK, metrics.Metrics(self.desk).text(), CONTENT_TYPE_LATEST)
+            text = metrics.Metrics(self.desk, self.controllers).text()
+            return self._send_bytes(HTTPStatus.OK, text, CONTENT_TYPE_LATEST)
         if route != "/health":
             return self._refuse(HTTPStatus.NOT_FOUND, "GET has /health and /metrics; the rest takes POST")
         health = metrics.health(self.desk)
