@@ -1,6 +1,7 @@
 """Wall time and peak memory of whole commands, as users type them.
 
 python benchmarks/commands.py start-up | features | colosseum PATH | paper-scale
+python benchmarks/commands.py beside PATH EARLIER_CHECKOUT
 """
 
 import json
@@ -8,19 +9,21 @@ import os
 import subprocess
 import sys
 import time
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import workload_w as w
+from scale import environment_of
+from workloads import W
 
 FEDLARK = [sys.executable, "-m", "fedlark"]
 TESTS = Path(__file__).resolve().parents[1] / "tests"
 
 
-def measure(*arguments):
+def measure(*arguments, env=None):
     started_s = time.perf_counter()
-    process = subprocess.Popen([*FEDLARK, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    process = subprocess.Popen([*FEDLARK, *map(str, arguments)], stdout=subprocess.DEVNULL, env=env)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"failed: fedlark {arguments}")
@@ -57,7 +60,7 @@ def features(scratch):
     run("the CNN on 5,000 digits, 10 nodes, 10 rounds", "", scratch, "--data", "mnist", **cnn)
     (scratch / "uneven").mkdir()
     for index, rows in enumerate(np.geomspace(50, 5000, 100).astype(int)):
-        w.node_table(index)[:rows].to_csv(scratch / f"uneven/{index}.csv", index=False)
+        W.node_table(index)[:rows].to_csv(scratch / f"uneven/{index}.csv", index=False)
     run("the default study on 100 nodes of 50 to 5,000 rows", "", scratch, "--data", scratch / "uneven")
     row("`fedlark data check`, the same nodes", "", "data", "check", scratch / "uneven")
     row("`fedlark report`", "", "report", default)
@@ -66,6 +69,20 @@ def features(scratch):
 def colosseum(scratch, path):
     run("`fedlark run` on Colosseum", "under 120 s and 1.5 GB", scratch, "--data", path)
     run("`fedlark run paper` on Colosseum", "under 360 s", scratch, "paper", "--data", path)
+
+
+def beside(scratch, path, checkout):
+    """The default run and an earlier release's, in turns, as medians of three seeds."""
+    sides, runs = {"now": None, "earlier": environment_of(checkout)}, {"now": [], "earlier": []}
+    for seed, (side, env) in product(range(3), sides.items()):
+        out = scratch / f"{side}{seed}"
+        wall_s, _ = measure("run", "--data", path, "--seed", seed, "--out", out, env=env)
+        methods = json.loads((out / "result.json").read_text())["methods"]
+        runs[side].append([wall_s, *(100 * method["edge_accuracy"] for method in methods.values())])
+    now_s, earlier_s = (np.median(runs[side], axis=0)[0] for side in sides)
+    print(f"| the default run | {now_s:.1f} s | {earlier_s:.1f} s | {earlier_s / now_s:.2f}x |")
+    for side in sides:
+        print(side, dict(zip(methods, np.mean(runs[side], axis=0)[1:].round(2).tolist(), strict=True)))
 
 
 def paper_scale(scratch):
@@ -78,6 +95,6 @@ def paper_scale(scratch):
 
 
 if __name__ == "__main__":
-    groups = {group.__name__: group for group in (start_up, features, colosseum, paper_scale)}
+    groups = {group.__name__: group for group in (start_up, features, colosseum, beside, paper_scale)}
     with TemporaryDirectory() as folder:
         groups[sys.argv[1].replace("-", "_")](Path(folder), *sys.argv[2:])

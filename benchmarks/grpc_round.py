@@ -14,11 +14,11 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import workload_w as w
 from deployed import Deployment, free_port, per_round, rounds_done
+from workloads import W
 
 NODES, DURATION_S = 10, 6
-SPLIT = [f"--set=data.{key}={value}" for key, value in w.SETTINGS["data"].items()]
+SPLIT = [f"--set=data.{key}={value}" for key, value in W.settings["data"].items()]
 FLOWER_SCRIPT = Path(__file__).with_name("flower_round.py")
 os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
@@ -52,10 +52,10 @@ def ours(agents):
             data = Path(folder, f"data{agent}")
             data.mkdir()
             for index in range(agent, NODES, agents):
-                w.node_table(index).to_csv(data / f"{index}.csv", index=False)
+                W.node_table(index).to_csv(data / f"{index}.csv", index=False)
             deployment.start_edge(f"agent{agent}", "--data", data, *SPLIT)
         deployment.wait_for_agents(agents, timeout_s=600)
-        run_id = deployment.submit(w.SETTINGS | {"rounds": 1000, "faults.min_nodes": NODES})
+        run_id = deployment.submit(W.settings | {"rounds": 1000, "faults.min_nodes": NODES})
         figures = measure(deployment, lambda: rounds_done(deployment))
         assert all(
             len(record.plan.f) == NODES and not record.dropped for record in deployment.client.rounds(run_id)

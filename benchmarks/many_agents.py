@@ -13,8 +13,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import grpc
-import workload_w as w
 from deployed import Deployment, per_round, rounds_done
+from workloads import W
 
 from fedlark.plugins import load_plugins
 from fedlark_core.v1 import fleet_pb2 as pb
@@ -34,7 +34,7 @@ COUNTS, DURATION_S = (50, 125, 250, 500), 5
 class Answers:
     def __init__(self, folder):
         load_plugins(())
-        self._agent = Agent(Catalog({"own": {"real": w.node_table(0)}}), EdgeOptions(Path(folder)))
+        self._agent = Agent(Catalog({"own": {"real": W.node_table(0)}}), EdgeOptions(Path(folder)))
         self._order_id, self._reply = 0, None
 
     def to(self, order):
@@ -68,7 +68,7 @@ async def light_agent(address, credential, node, answers):
 
 def measure(deployment, count):
     deployment.wait_for_agents(count)
-    run_id = deployment.submit(w.SETTINGS | {"rounds": 1000, "faults.min_nodes": count})
+    run_id = deployment.submit(W.settings | {"rounds": 1000, "faults.min_nodes": count})
     servers = [deployment.process(name) for name in deployment.processes]
     figures = per_round(lambda: rounds_done(deployment), servers, DURATION_S)
     deployment.client.cancel(run_id)

@@ -18,14 +18,21 @@ from tempfile import TemporaryDirectory
 PACKAGES = ("core", "edge", "cloud", "optimizer", "sdk")
 
 
+def environment_of(checkout):
+    """In which Python imports that checkout's fedlark."""
+    return os.environ | {
+        "PYTHONPATH": os.pathsep.join(str(Path(checkout, each).resolve()) for each in PACKAGES)
+    }
+
+
 def run(nodes, *settings, checkout=None):
     """Wall time a node, and a description."""
     settings = [f"data.nodes={nodes}", "data.rows=200", "rounds=3", "local_epochs=1", *settings]
-    paths = {"PYTHONPATH": os.pathsep.join(f"{checkout}/{each}" for each in PACKAGES)} if checkout else {}
+    env = environment_of(checkout) if checkout else None
     with TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "fedlark", "run", "--out=run", *(f"--set={s}" for s in settings)]
         started_s = time.perf_counter()
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=folder, env=os.environ | paths)
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=folder, env=env)
         _, status, usage = os.wait4(process.pid, 0)
         wall_s, cpu_s = time.perf_counter() - started_s, usage.ru_utime + usage.ru_stime
     if status:
@@ -38,7 +45,7 @@ def fedavg(nodes=100_000, checkout=None, its_nodes=10_000):
     ours_s, ours = run(int(nodes), "methods=fedavg")
     against = " | "
     if checkout:
-        theirs_s, theirs = run(int(its_nodes), "methods=fedavg", checkout=Path(checkout).resolve())
+        theirs_s, theirs = run(int(its_nodes), "methods=fedavg", checkout=checkout)
         against = f"{int(its_nodes):,} nodes in {theirs} | {theirs_s / ours_s:.1f}x a node"
     print(f"| FedAvg on {int(nodes):,} nodes | {ours} | {against} |")
 
