@@ -83,6 +83,7 @@ def test_logs_as_people_keep_them_and_a_table_of_their_own():
     data = {}
     for node, log in logs(3, 600).items():
         own = log.assign(cqi=(log["sinr_db"] / 2).round(), slot=range(600), band="n78", mcs=log["mcs"] // 4)
+        own["carrier_hz"] = 3.5e9
         own["crc"] = np.where(np.arange(600) % 20 == 0, None, np.where(log["error"], "FAIL", "OK"))
         data[node] = own.drop(columns=["sinr_db", "error"]).rename(columns=str.upper)
     data["no mcs"] = data["radio0"].drop(columns="MCS")

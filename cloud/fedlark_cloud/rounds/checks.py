@@ -15,6 +15,8 @@ Layout = Mapping[str, tuple[DTypeLike | None, tuple[int | None, ...]]]
 """Each tensor's type and shape, by name. A type or length of None may be anything."""
 
 MAX_MAGNITUDE = 1e9
+_MAX_SUM = 1e90
+"""Of float64, which carries sums over raw cells: 10^12 squares of the largest float32 stay below it."""
 NORM_RATIO = 20
 """An update this many times longer than the round's typical one, and longer than the model, is left out."""
 _ROWS_SLACK = 4
@@ -39,7 +41,7 @@ def check_tensors(tensors: Tensors, layout: Layout) -> None:
             largest = float(np.abs(value).max())
             if not np.isfinite(largest):
                 raise FedlarkError(f"its {name} holds NaN or infinity, as when the learning rate is too high")
-            if largest > MAX_MAGNITUDE:
+            if largest > (_MAX_SUM if value.dtype == np.float64 else MAX_MAGNITUDE):
                 raise FedlarkError(f"its {name} holds the implausible value {largest:.3g}")
 
 
