@@ -15,8 +15,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 import fedlark
 from fedlark_cloud.runs.comparison import gains_points, harmed
-from fedlark_core.config.data import DataConfig
-from fedlark_edge.data.datasets import BUILT_IN, open_dataset
+from fedlark_core.config.data import BUILT_IN, DataConfig
+from fedlark_edge.data.datasets import open_dataset
 from fedlark_methods.built_in.personal.method import Settings
 from fedlark_methods.built_in.personal.ramps import fine_encoding
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from fedlark_core.config.data import READING_KEYS, DataConfig
-from fedlark_core.errors import FedlarkError, RefusedError
-from fedlark_core.wire.messages import DEFAULT_DATASET, OTHER_READING, Reading
-from fedlark_edge.data.datasets import BUILT_IN, Dataset, Source, open_dataset
+from fedlark_core.config.data import BUILT_IN, READING_KEYS, DataConfig
+from fedlark_core.errors import RefusedError
+from fedlark_core.wire.messages import DEFAULT_DATASET, NO_SUCH_DATASET, OTHER_READING, Reading
+from fedlark_edge.data.datasets import Dataset, Source, open_dataset
 from fedlark_edge.data.link_logs import simulated_logs
 from fedlark_edge.data.tables import Table
 
@@ -26,7 +26,7 @@ class Catalog:
     def open(self, name: str, asked: Reading) -> Dataset:
         if name not in self.own and name not in BUILT_IN:
             known = ", ".join([*BUILT_IN, *self.own])
-            raise FedlarkError(f"no dataset is named {name!r}: this agent has {known}")
+            raise RefusedError(f"{NO_SUCH_DATASET} {name!r}: this agent has {known}")
         if name == DEFAULT_DATASET and name not in self.own and asked.link:
             return _all_applied(simulated_logs(asked.link, asked.data, asked.seed), asked.data)
         if name not in self.own or self._fixed is None:

@@ -11,7 +11,7 @@ from fedlark_core.errors import FedlarkError, RefusedError
 from fedlark_core.v1 import fleet_pb2 as pb
 from fedlark_core.wire import orders
 from fedlark_core.wire.chunks import MAX_TENSOR_BYTES
-from fedlark_core.wire.messages import Order, Reading, Reply
+from fedlark_core.wire.messages import NO_SUCH_DATASET, Order, Reading, Reply
 from fedlark_edge.agent import Agent
 from fedlark_edge.uplink import Stream, Uplink
 
@@ -93,7 +93,7 @@ def _reason(agent: Agent, stream: Stream, error: Exception) -> str:
     if not isinstance(error, FedlarkError):
         log.error("unexpected error", exc_info=error)
         return f"the agent met an unexpected {type(error).__name__}: see its log"
-    log.error("%s", error)
+    log.log(logging.INFO if str(error).startswith(NO_SUCH_DATASET) else logging.ERROR, "%s", error)
     if not isinstance(error, RefusedError) and (not agent.options.shares_statistics or stream.allowed):
         return "the agent met an error that only its own log shows"
     return str(error).encode(errors="replace").decode()

@@ -24,6 +24,7 @@ from fedlark_cloud.storage.run_store import RunRecord, RunStore, bucket
 from fedlark_cloud.storage.store import SqliteStore
 from fedlark_core.collector import collecting_for
 from fedlark_core.config.build import build_config
+from fedlark_core.config.data import BUILT_IN
 from fedlark_core.config.methods import check_plugins, settings_of
 from fedlark_core.config.model import ModelSpec
 from fedlark_core.config.privacy import Level
@@ -37,7 +38,7 @@ from fedlark_edge.agent import Agent
 from fedlark_edge.catalog import Catalog
 from fedlark_edge.csi.live import Measure
 from fedlark_edge.csi.sources import open_channel
-from fedlark_edge.data.datasets import BUILT_IN, Source
+from fedlark_edge.data.datasets import Source
 from fedlark_edge.options import DeviceHook, EdgeOptions
 from fedlark_optimizer.planner import DirectPlanner
 

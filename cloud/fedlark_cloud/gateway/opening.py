@@ -13,7 +13,7 @@ from fedlark_core.config.data import MAX_NODES, DataConfig
 from fedlark_core.errors import FedlarkError, UnavailableError
 from fedlark_core.node_ids import check_node_ids
 from fedlark_core.v1 import fleet_pb2 as pb
-from fedlark_core.wire.messages import OTHER_READING, OWN_DATASET, Offer
+from fedlark_core.wire.messages import NO_SUCH_DATASET, OTHER_READING, OWN_DATASET, Offer
 
 log = logging.getLogger(__name__)
 SETTLE_S = 1.0
@@ -82,7 +82,9 @@ class Opening:
     def roster(self) -> Roster:
         """A device cannot stop a run with its own trouble, but the operator's agents can."""
         offers = self.offers()
-        failure = next((error for link, error in self._errors.items() if not link.device), None)
+        errors = [error for link, error in self._errors.items() if not link.device]
+        faults = [error for error in errors if not error.startswith(NO_SUCH_DATASET)]
+        failure = next(iter(faults if faults or offers else errors), None)
         # An agent that cannot read its own data must not lead to a quiet run on the built-in one.
         if failure and (not offers or (len(self.candidates) > 1 and self.dataset != OWN_DATASET)):
             self.is_spent = True

@@ -20,6 +20,7 @@ MAX_TARGETS = 16
 MAX_HISTORY = 4_096
 MAX_ROWS = 250_000_000
 """Of one node, and of the simulator in all."""
+BUILT_IN = ("simulated", "colosseum", "mnist")
 TRUTH_VALUES = {"true": "1", "false": "0"}
 
 
@@ -69,7 +70,7 @@ def _one_or_several(label: str | tuple[str, ...]) -> str | tuple[str, ...]:
     if isinstance(label, str):
         return label
     if not 0 < len(set(label)) == len(label) <= MAX_TARGETS:
-        raise ValueError(f"list 1 to {MAX_TARGETS} columns, each once")
+        raise ValueError(f"list 1 to {MAX_TARGETS} names, each once")
     return label if len(label) > 1 else label[0]
 
 
@@ -86,8 +87,8 @@ class DataConfig(Section):
     """Predict the label this many rows ahead. Its own past is then an input."""
     history: int = Field(default=1, ge=1, le=MAX_HISTORY)
     """Predict from this many latest rows."""
-    error_value: Value | None = None
-    """The label value that means an error. Every other value then means success."""
+    error_value: Annotated[Value | tuple[Value, ...], AfterValidator(_one_or_several)] | None = None
+    """The label value that means an error, or a list of them. Every other value then means success."""
     features: tuple[Name, ...] | None = Field(default=None, min_length=1, max_length=MAX_COLUMNS)
     """The input columns. By default all but the label, the node, `ignore`, times, notes and empty ones."""
     ignore: tuple[Name, ...] = Field(default=("t", "peer"), max_length=MAX_COLUMNS)
@@ -136,6 +137,10 @@ class DataConfig(Section):
     @property
     def labels(self) -> tuple[str, ...]:
         return (self.label,) if isinstance(self.label, str) else self.label
+
+    @property
+    def error_values(self) -> tuple[str, ...]:
+        return (self.error_value,) if isinstance(self.error_value, str) else self.error_value or ()
 
     @property
     def is_regression(self) -> bool:

@@ -15,6 +15,8 @@ OWN_DATASET = "own"
 """The name of the dataset that an agent's operator gave it with `--data PATH`."""
 DEFAULT_DATASET = "simulated"
 """What a run uses when it names no dataset and no agent has its own."""
+NO_SUCH_DATASET = "no dataset is named"
+"""Starts the answer of an agent that was not given the run's dataset, which is no fault if others were."""
 OTHER_READING = "a run cannot change how an edge reads its own data"
 """Starts an error that names only settings, so that the open status page may show it."""
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from fedlark_core.arrays import Ints
-from fedlark_core.config.data import COLUMN_KEYS, MAX_ROWS, DataConfig
+from fedlark_core.config.data import BUILT_IN, COLUMN_KEYS, MAX_ROWS, DataConfig
 from fedlark_core.errors import FedlarkError, RefusedError
 from fedlark_core.node_ids import check_node_ids
 from fedlark_core.rows import Rows
@@ -35,7 +35,6 @@ from fedlark_edge.data import (
 from fedlark_edge.data.frame import Frame, Stacked
 from fedlark_edge.data.simulator import simulate_links
 
-BUILT_IN = ("simulated", "colosseum", "mnist")
 _GATHER_THREADS = 2
 _GATHERED_ROWS = 10_000
 """A node's mean rows, from which threads gain more than they cost."""
@@ -141,7 +140,7 @@ def _check_error_value(frames: Callable[[str], Frame], nodes: list[str], config:
     seen: set[str] = set()
     for frame in map(frames, nodes):
         seen.update(tables.label_values(frame, config)[1] if len(frame) else ())
-        if tables.error_class(config) in seen:
+        if seen & tables.error_classes(config):
             return
     if len(seen) > 1:
         values = ", ".join(map(repr, sorted(seen)[:10]))

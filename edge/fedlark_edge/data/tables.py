@@ -81,8 +81,20 @@ def label_values(frame: Frame, config: DataConfig) -> tuple[Ints, tuple[str, ...
     return coded(frame, config.labels[0], _class_name)
 
 
-def error_class(config: DataConfig) -> str:
-    return _class_name(config.error_value or "")
+def error_classes(config: DataConfig) -> set[str]:
+    return set(map(_class_name, config.error_values))
+
+
+def _doubt(success: str, errors: set[str]) -> str | None:
+    """Why this value of the label is unlikely to be meant as a success."""
+    for error in errors:
+        if re.search("[a-z]", success) and _letters(success) == _letters(error):
+            return f"is another spelling of data.error_value {error!r}, and would count as a success"
+    if success == "dtx" and "nack" in errors:
+        return 'would count as a success: set data.error_value=["nack","dtx"], or empty the cell to skip it'
+    if success == "nack" and "ack" in errors:
+        return "would count as a success: data.error_value names the value that means an error"
+    return None
 
 
 def _letters(text: str) -> str:
@@ -136,11 +148,10 @@ def classified(frame: Frame, config: DataConfig) -> tuple[Ints, tuple[str, ...]]
     codes, names = label_values(frame, config)
     if config.error_value is not None:
         classes: tuple[str, ...] = BINARY_CLASSES
-        error = error_class(config)
-        mapping = [int(name == error) for name in names]
+        errors = error_classes(config)
+        mapping = [int(name in errors) for name in names]
         for index, name in enumerate(names):
-            if name != error and re.search("[a-z]", name) and _letters(name) == _letters(error):
-                cause = f"is another spelling of data.error_value {error!r}, and would count as a success"
+            if name not in errors and (cause := _doubt(name, errors)):
                 raise frame.error(config.labels[0], codes == index, cause)
     elif config.classes is not None:
         classes = config.classes

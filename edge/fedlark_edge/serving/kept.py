@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
+from fedlark_core.config.data import BUILT_IN
 from fedlark_core.config.link import LINK_METHOD
 from fedlark_core.errors import FedlarkError
 from fedlark_core.learning.trained_model import TrainedModel
@@ -67,6 +68,12 @@ def state_files(state_dir: Path, node: str | None, dataset: str | None) -> list[
     return sorted(file for each in nodes for file in state_dir.glob(f"{datasets}/{each}/{name}"))
 
 
+def own_data_first(files: list[Path]) -> list[Path]:
+    """An agent also hosts nodes of the built-in datasets. They must not stand in the way of its radio's."""
+    built_in = set(map(folder_name, BUILT_IN))
+    return [file for file in files if file.parents[1].name not in built_in] or files
+
+
 def methods_by_run(file: Path) -> dict[str, list[str]]:
     with state_at(file).blobs() as blobs:
         return shelves.methods_by_run(blobs)
@@ -91,6 +98,7 @@ def kept_model(files: list[Path], method: str | None) -> Kept:
         for file, entries in served.items()
         if any((entry.method == LINK_METHOD) == (method == LINK_METHOD) for entry in entries)
     ]
+    fitting = own_data_first(fitting)
     holders = [file for file in fitting if not is_for_any_node(file)] or fitting or list(served)
     if not holders:
         raise FedlarkError("no model is kept for that node: check its name, or let a run finish first")

@@ -72,7 +72,8 @@ def check(
     from fedlark.config_files import read_settings
     from fedlark.plugins import load_plugins
     from fedlark_core.config.build import build_config, parse_assignments
-    from fedlark_edge.data.datasets import BUILT_IN, open_dataset
+    from fedlark_core.config.data import BUILT_IN
+    from fedlark_edge.data.datasets import open_dataset
     from fedlark_edge.data.inspection import inspect_dataset, rank_features
 
     load_plugins(plugins or ())

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from pydantic import ValidationError
 
+from fedlark_core.config.build import build_config
 from fedlark_core.config.data import DataConfig
 from fedlark_core.errors import FedlarkError
 from support import shared
@@ -217,3 +218,13 @@ def test_colosseum_has_its_published_size():
     dataset = opened(shared("data/colosseum"))
     labels = np.concatenate([dataset.load(node)[0].labels for node in dataset.nodes])
     assert (len(dataset.nodes), len(labels), round(labels.mean(), 3)) == (89, 118_588, 0.446)
+
+
+def test_several_values_may_mean_an_error_and_harq_words_are_not_taken_for_a_success():
+    frame = pd.DataFrame({"x": 1, "error": ["ACK", "NACK", "DTX", "ACK"]})
+    listed = build_config("frames", {"data.error_value": ["NACK", "dtx"]}).data.error_value
+    assert only_rows(frame, error_value=listed).labels.tolist() == [0, 1, 1, 0]
+    with pytest.raises(FedlarkError, match=r"'DTX' .* set data\.error_value=..nack...dtx"):
+        only_rows(frame, error_value="nack")
+    with pytest.raises(FedlarkError, match=r"'NACK' .* names the value that means an error"):
+        only_rows(frame[:2], error_value="ack")

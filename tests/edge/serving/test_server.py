@@ -153,3 +153,11 @@ def test_no_host_can_be_named_and_no_file_is_replaced(tmp_path, socket_path):
         with pytest.raises(FedlarkError, match=message), serving(address, tmp_path):
             pass
     assert socket_path.read_text() == "notes"
+
+
+def test_a_demo_s_nodes_do_not_hide_the_radio_s_model(tmp_path, client):
+    keep(tmp_path, "monday", "personal")
+    for node in ("vehicle00", "vehicle01"):
+        keep(tmp_path, "demo", "fedavg", node=node, dataset="mnist")
+    assert client.post("/predict", json={"row": ROW}).json()["run"] == "monday"
+    assert client.post("/predict", json={"row": ROW, "node": "vehicle01"}).json()["run"] == "demo"
