@@ -86,13 +86,15 @@ def test_logs_as_people_keep_them_and_a_table_of_their_own():
         own["carrier_hz"] = 3.5e9
         own["crc"] = np.where(np.arange(600) % 20 == 0, None, np.where(log["error"], "FAIL", "OK"))
         data[node] = own.drop(columns=["sinr_db", "error"]).rename(columns=str.upper)
-    data["no mcs"] = data["radio0"].drop(columns="MCS")
+        data[node] = data[node].rename(columns={"MCS": "DL MCS"}).assign(mcs=99)
+    data["no mcs"] = data["radio0"].drop(columns="DL MCS")
     table = {str(mcs): [6.5 * (mcs + 1), 3.6 * mcs - 4] for mcs in range(8)}
     settings = {"data.label": "crc", "data.error_value": "fail", "link.table": table, "update_bits": 4}
+    settings["link.mcs_column"] = "DL MCS"
     result = fedlark.run("link", data=data, settings=settings, **QUICK)
     controller = fedlark.LinkController.load(result.folder)
     assert [column.name for column in controller.spec.columns] == ["cqi"]
-    assert "no column 'mcs'" in result.methods["link"].dropped["no mcs"]
+    assert "no column 'dl mcs'" in result.methods["link"].dropped["no mcs"]
     low, high = (fedlark.LinkController(controller.model).choose({"CQI": cqi}).mcs for cqi in (2, 11))
     assert 0 <= low < high <= 7
 
@@ -100,7 +102,8 @@ def test_logs_as_people_keep_them_and_a_table_of_their_own():
 @pytest.mark.parametrize(
     ("change", "options", "cause"),
     [
-        (lambda log: log.rename(columns={"mcs": "rate"}), {}, "a column named 'mcs'"),
+        (lambda log: log.rename(columns={"mcs": "rate"}), {}, "named 'mcs': set link.mcs_column"),
+        (lambda log: log.assign(error=1 - log["error"]), {}, "set data.error_value=0"),
         (lambda log: log.assign(mcs=log["mcs"] + 40), {}, "set link.table"),
         (lambda log: log.assign(error=0), {}, "no frame of the logs failed"),
         (lambda log: log.assign(error=np.where(log["error"], "nack", "ack")), {}, "data.error_value"),

@@ -88,7 +88,7 @@ class DataConfig(Section):
     history: int = Field(default=1, ge=1, le=MAX_HISTORY)
     """Predict from this many latest rows."""
     error_value: Annotated[Value | tuple[Value, ...], AfterValidator(_one_or_several)] | None = None
-    """The label value that means an error, or a list of them. Every other value then means success."""
+    """The label values that mean an error. Others mean success."""
     features: tuple[Name, ...] | None = Field(default=None, min_length=1, max_length=MAX_COLUMNS)
     """The input columns. By default all but the label, the node, `ignore`, times, notes and empty ones."""
     ignore: tuple[Name, ...] = Field(default=("t", "peer"), max_length=MAX_COLUMNS)

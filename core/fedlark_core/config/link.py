@@ -4,6 +4,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from fedlark_core.config.data import Name
 from fedlark_core.config.mcs_tables import DEFAULT_TABLE, mcs_table
 from fedlark_core.config.section import Section
 from fedlark_core.errors import FedlarkError
@@ -13,6 +14,8 @@ LEAST_TARGET, MOST_TARGET = 0.001, 0.5
 
 
 class LinkSettings(Section):
+    mcs_column: Name = "mcs"
+    """The column with the MCS that was sent."""
     feedback_delay: int = Field(default=4, ge=0, le=1000)
     """A frame's outcome is known this many rows later. 0 and 1 both mean in time for the next row."""
     target: float = Field(default=0.1, ge=LEAST_TARGET, le=MOST_TARGET)

@@ -19,6 +19,7 @@ from fedlark_edge.link.survey import AT_ERROR, AT_THRESHOLD, Sums, candidates
 from fedlark_edge.link.tracker import Tracker
 
 _LEAST_ROWS = 100
+_MOST_FAILED = 0.75  # A controller fails about a tenth of its frames, and a sweep of the table about half.
 _MOST_OTHERS = 6
 _LEAST_EVIDENCE = 30  # a chi-square; neighbouring rows are alike, so chance alone reaches far above 4
 _LEAST_SHARE = 0.1  # of the thresholds' standard deviation, that a report of unknown name must explain
@@ -64,6 +65,11 @@ def _check(frames: float, errors: float, strangers: float, table: McsTable) -> N
     if not 0 < errors < frames:
         raise FedlarkError(
             f"{'every' if errors else 'no'} frame of the logs failed, so they show no MCS's limit"
+        )
+    if errors > _MOST_FAILED * frames:
+        raise FedlarkError(
+            f"{errors / frames:.0%} of the logs' frames failed, too many to learn from. If the label is 1 "
+            "for a success, set data.error_value=0"
         )
 
 

@@ -61,6 +61,7 @@ def kept_link_model(state_dir: Path, node: str | None, dataset: str | None) -> k
         files = kept.state_files(state_dir, name, dataset)
         holders = [file for file in files if kept.read_shelf(file).served(LINK_METHOD)]
         holders = [file for file in holders if name and not kept.is_for_any_node(file)] or holders
+        holders = kept.own_data_first(holders)
         if len({file.parents[1] for file in holders}) > 1:
             raise FedlarkError("choose a dataset: link models are kept for several")
         fleets = list(filter(kept.is_for_any_node, holders))
@@ -98,7 +99,7 @@ class Links:
                 return self._choose(_Choose.model_validate_json(body))
             if route == "/link/observe":
                 return self._observe(_Observe.model_validate_json(body))
-            request = _Score.model_validate_json(body)
+            request = _Score.model_validate_json(body or b"{}")
             link = self._link(request)
             return {"run": link.run, **asdict(link.controller.score(request.reset))}
 

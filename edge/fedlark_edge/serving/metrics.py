@@ -8,6 +8,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
 from fedlark_edge.serving.desk import Desk
+from fedlark_edge.serving.kept import is_for_any_node
 from fedlark_edge.serving.link_metrics import link_metrics
 from fedlark_edge.serving.links import Links
 from fedlark_edge.serving.watch import LATENCY_BOUNDS_S
@@ -24,7 +25,8 @@ _GAUGES = {
 
 def health(desk: Desk) -> dict[str, Any]:
     """The cloud may be away: a node goes on serving without it."""
-    nodes = sum(bool(shelf.all_served()) for shelf in desk.shelves().values())
+    served = [file for file, shelf in desk.shelves().items() if shelf.all_served()]
+    nodes = sum(not is_for_any_node(file) for file in served) or len(served)  # The fleet's is no extra node.
     return {"status": "ok" if nodes else "no model", "serving_nodes": nodes, "connected": desk.is_connected}
 
 

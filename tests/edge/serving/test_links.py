@@ -52,6 +52,8 @@ def test_a_new_node_gets_the_fleet_s_model_and_a_new_run_is_served(tmp_path, mon
             keep(tmp_path, run)
             assert ask("choose", row=ROW, node="joined today")["run"] == run
         keep(tmp_path, "demo", "simulated")
+        assert ask("choose", row=ROW)["run"] == "friday"
+        keep(tmp_path, "other", "uplink")
         assert "choose a dataset" in ask("choose", row=ROW)["detail"]
         assert ask("choose", row=ROW, dataset="own")["run"] == "friday"
 

@@ -161,3 +161,9 @@ def test_a_demo_s_nodes_do_not_hide_the_radio_s_model(tmp_path, client):
         keep(tmp_path, "demo", "fedavg", node=node, dataset="mnist")
     assert client.post("/predict", json={"row": ROW}).json()["run"] == "monday"
     assert client.post("/predict", json={"row": ROW, "node": "vehicle01"}).json()["run"] == "demo"
+
+
+def test_the_fleet_s_model_is_not_counted_as_a_further_node(tmp_path, client):
+    for node in ("*", "car 7"):
+        keep(tmp_path, "monday", "personal", node=node)
+        assert client.get("/health").json()["serving_nodes"] == 1

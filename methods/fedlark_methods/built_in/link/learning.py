@@ -18,22 +18,24 @@ class Span(api.Section):
     """Which cells of a node's log to read."""
 
     units: dict[str, str | None]
-    """For each of the fleet's numeric columns."""
+    """For each of the fleet's numeric columns, with `mcs_column` as `mcs`."""
+    mcs_column: str
     parts: tuple[str, ...]
     """Of `train`, `validation` and `test`."""
 
     def log(self, node: api.Node) -> links.Log:
         named = {"train": node.rows.train, "validation": node.rows.validation, "test": node.rows.test}
         parts = [rows[-MOST_FRAMES:] for name, rows in named.items() if name in self.parts]
-        if not parts or links.MCS not in parts[0].columns:
-            raise api.SkipError(f"its log has no column {links.MCS!r}")
+        if not parts or self.mcs_column not in parts[0].columns:
+            raise api.SkipError(f"its log has no column {self.mcs_column!r}")
+        written = {name: self.mcs_column if name == links.MCS else name for name in self.units}
         log: dict[str, api.Floats] = {
-            name: np.concatenate([rows.cells(name, unit) for rows in parts], dtype=float)[-MOST_FRAMES:]
+            name: np.concatenate([rows.cells(written[name], unit) for rows in parts], dtype=float)
             for name, unit in self.units.items()
-            if name not in parts[0].categories
+            if written[name] not in parts[0].categories
         }
         errors = np.concatenate([rows.labels for rows in parts], dtype=float)
-        return log | {links.ERROR: errors[-MOST_FRAMES:]}
+        return {name: cells[-MOST_FRAMES:] for name, cells in (log | {links.ERROR: errors}).items()}
 
     def examples(self, node: api.Node, model: api.TrainedModel) -> links.Examples:
         key, rows = self.model_dump_json() + model.blueprint.text, node.rows.train

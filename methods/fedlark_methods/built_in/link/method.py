@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,10 @@ _IGNORED = ["privacy", "alone", "model", "recipe", "monitor", "test_every", "tar
 @api.method("link", settings=links.LinkSettings, ignores=_IGNORED)
 def link(job: api.Job) -> api.Outcome:
     api.require_classes(job)
-    units = _numeric_columns(job)
-    earlier = _learned(job, Span(units=units, parts=("train", "validation")), "to score")
-    outcome = scored(job, earlier, Span(units=units, parts=("test",)))
-    outcome.model = _learned(job, Span(units=units, parts=("train", "validation", "test")), "to serve")
+    span = partial(Span, units=_numeric_columns(job), mcs_column=job.settings.mcs_column)
+    earlier = _learned(job, span(parts=("train", "validation")), "to score")
+    outcome = scored(job, earlier, span(parts=("test",)))
+    outcome.model = _learned(job, span(parts=("train", "validation", "test")), "to serve")
     job.ask(learning.keep_link(outcome.model), "handing out the model")
     spec = links.LinkSpec.of(outcome.model)
     read = ", ".join(column.name for column in spec.columns) or "no column, and goes by outcomes alone"
@@ -37,12 +38,16 @@ def _numeric_columns(job: api.Job) -> dict[str, str | None]:
             "link adaptation needs a label that is 1 for an error and 0 for none: or else name the value "
             "that means an error in data.error_value"
         )
-    if links.MCS not in encoding.numeric:
+    if (mcs := job.settings.mcs_column) not in encoding.numeric:
         raise api.FedlarkError(
-            f"link adaptation needs each frame's MCS as a number, in a column named {links.MCS!r}; "
-            f"the logs' numeric columns are {', '.join(list(encoding.numeric)[:10]) or 'none'}"
+            f"link adaptation needs each frame's MCS as a number, in a column named {mcs!r}: set "
+            f"link.mcs_column. The numeric columns are {', '.join(list(encoding.numeric)[:10]) or 'none'}"
         )
-    return {name: encoding.units.get(name) for name in encoding.numeric if name != links.ERROR}
+    return {
+        links.MCS if name == mcs else name: encoding.units.get(name)
+        for name in encoding.numeric
+        if name == mcs or name not in (links.MCS, links.ERROR)
+    }
 
 
 def _learned(job: api.Job, span: Span, purpose: str) -> api.TrainedModel:
