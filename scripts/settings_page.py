@@ -25,7 +25,7 @@ def settings(preset: str) -> Iterator[Leaf]:
     built_in = {
         name: own
         for name, own in METHODS.items()
-        if own.settings and own.settings.__module__.startswith("fedlark_methods")
+        if own.settings and own.settings.__module__.startswith(("fedlark_core", "fedlark_methods"))
     }
     config = build_config(preset, {"methods": list(built_in)})
     yield from leaves(build_config(preset))

@@ -82,7 +82,7 @@ class DataConfig(Section):
     label: Annotated[Name | tuple[Name, ...], AfterValidator(_one_or_several)] = "error"
     """The column to predict. Regression takes a list of them too."""
     task: Literal["classification", "regression"] | None = None
-    """Unset, the label holds classes, and one that looks like a quantity is refused."""
+    """Unset, classes; what looks like a quantity is refused."""
     horizon: int | None = Field(default=None, ge=1, le=1_000_000)
     """Predict the label this many rows ahead. Its own past is then an input."""
     history: int = Field(default=1, ge=1, le=MAX_HISTORY)
@@ -90,30 +90,30 @@ class DataConfig(Section):
     error_value: Annotated[Value | tuple[Value, ...], AfterValidator(_one_or_several)] | None = None
     """The label values that mean an error. Others mean success."""
     features: tuple[Name, ...] | None = Field(default=None, min_length=1, max_length=MAX_COLUMNS)
-    """The input columns. By default all but the label, the node, `ignore`, times, notes and empty ones."""
+    """The input columns. Unset, all usable ones."""
     ignore: tuple[Name, ...] = Field(default=("t", "peer"), max_length=MAX_COLUMNS)
     """Columns that are not features, unless `features` names them."""
     time: Name | None = None
-    """The column that orders the rows: by default `t`, `timestamp` or the like. "" keeps their order."""
+    """Orders the rows; unset, `t`, `timestamp` or similar. "" keeps their order."""
     time_format: TimeFormat | None = None
-    """How the times are written, where that is open or unusual: `%d/%m/%y %H:%M`, as for strptime."""
+    """Of ambiguous times, as for strptime: `%d/%m/%y %H:%M`."""
     time_unit: TimeUnit | None = None
-    """The unit of times that are bare numbers, for a duration in `recent`."""
+    """Of bare-number times, for a duration in `recent`."""
     node: Name = "node"
-    """The column that names each row's node, when one table holds them all."""
+    """The column that names each row's node."""
     decimal: Literal[".", ","] | None = None
-    """The decimal mark, for a file that leaves it open (1,234)."""
+    """The decimal mark, where ambiguous (1,234)."""
     join_files: bool = False
-    """Read the source as one growing log: a folder's files are its parts, and not a node each."""
+    """Read a folder's files as one node's growing log."""
     recent: Annotated[int | str | None, BeforeValidator(_count_or_duration)] = None
-    """Use only each node's newest rows: a count, or a duration such as `7d`, back from its newest row."""
+    """Use each node's newest rows: a count, or a duration like `7d`."""
 
     classes: tuple[Value, ...] | None = Field(default=None, min_length=2, max_length=MAX_CLASSES)
-    """The label's values, declared so that no privacy budget is spent on finding them."""
+    """The label's values. Declaring them saves privacy budget."""
     categories: dict[Name, tuple[Value, ...]] = Field(default_factory=dict, max_length=MAX_COLUMNS)
-    """The values of text columns, by column. A column named here is text even if it holds numbers."""
+    """Each text column's values. Numbers named here are text too."""
     bounds: dict[Name, tuple[float, float]] = Field(default_factory=dict, max_length=MAX_COLUMNS)
-    """The public lowest and highest value of numeric columns, by column."""
+    """Each numeric column's public lowest and highest value."""
 
     train_share: float = Field(default=0.4, gt=0, le=1)
     """The first share of each node's rows, for training."""
@@ -121,7 +121,7 @@ class DataConfig(Section):
     """The next share, for validation. The rest is for testing."""
 
     partition: Literal["iid", "label-skew", "dirichlet", "vehicles"] | None = None
-    """How to deal one pooled table to `nodes` nodes. Images are dealt IID unless this says otherwise."""
+    """How to deal a pooled table to nodes. Images default to IID."""
     nodes: int = Field(default=24, ge=1, le=MAX_NODES)
     """How many nodes a partition or the simulator makes."""
     classes_per_node: int = Field(default=2, ge=1, le=MAX_CLASSES)
@@ -130,7 +130,7 @@ class DataConfig(Section):
     """The concentration of `dirichlet`: small is skewed, large is near IID."""
 
     rows: int = Field(default=2500, ge=10, le=1_000_000)
-    """The mean rows of a simulated node. Each has between 0.4 and 1.6 times as many."""
+    """A simulated node has 0.4 to 1.6 times this many."""
     drift: float = Field(default=0.3, ge=0, le=10)
     """How far a simulated link's conditions move over its life: 1 is about 4 dB."""
 

@@ -15,14 +15,14 @@ LEAST_TARGET, MOST_TARGET = 0.001, 0.5
 
 class LinkSettings(Section):
     mcs_column: Name = "mcs"
-    """The column with the MCS that was sent."""
+    """The sent MCS's column."""
     feedback_delay: int = Field(default=4, ge=0, le=1000)
-    """A frame's outcome is known this many rows later. 0 and 1 both mean in time for the next row."""
+    """An outcome is known this many rows later. 0 means 1."""
     target: float = Field(default=0.1, ge=LEAST_TARGET, le=MOST_TARGET)
     """The error rate to hold."""
     table: str | dict[int, float] | dict[int, tuple[float, float]] = DEFAULT_TABLE
-    """`nr-64qam`, `nr-256qam`, `nr-low-se`, `nr-1024qam`, `lte-downlink` or `lte-uplink`; or by MCS, its bits
-    a symbol; or by MCS, a rate in any unit and the SINR in dB at which half of its frames fail."""
+    """`nr-64qam`, `nr-256qam`, `nr-low-se`, `nr-1024qam`, `lte-downlink` or `lte-uplink`; or each MCS's bits
+    a symbol; or its `[rate, SINR]`, with the dB at which half its frames fail."""
 
     @model_validator(mode="after")
     def _table_is_sound(self) -> Self:
