@@ -53,6 +53,10 @@ class RunResult(Result):
         import pandas as pd
 
         rows = {name: self._figures(method) for name, method in self.methods.items()}
+        if missed := {name for name, row in rows.items() if row.get("reached_target") == 0}:
+            key = f"test_{self.config.targeted_metric}"
+            for name in missed - {own.method for own in self.round_records() if key in own.metrics}:
+                del rows[name]["reached_target"]  # With no curve, it was never held against the target.
         table = pd.DataFrame.from_dict(rows, orient="index").dropna(axis=1, how="all").rename_axis("method")
         return table if table["noisy_scores"].any() else table.drop(columns="noisy_scores")
 

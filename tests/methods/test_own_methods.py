@@ -312,3 +312,32 @@ def test_lean_runs_on_frames():
 def test_the_released_example_of_a_method_runs_unchanged(capsys):
     runpy.run_path(str(REPOSITORY / "examples/own_method.py"), run_name="__main__")
     assert "fedavgm" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("names", [["w"], ["anchor", "w"], ["w", "twin"]])
+def test_the_curve_follows_the_global_model_under_any_name_or_the_result_says_why_not(tmp_path, names):
+    @registered
+    def averaging(job, model):
+        recipe, state = job.config.recipe, {name: model.weights.copy() for name in names}
+        for round_ in job.rounds(state, job.federated(model, recipe)):
+            change = round_.average(model.with_weights(state["w"]), recipe)
+            for name in {*names} - {"anchor"}:
+                state[name] += change
+        return model.with_weights(state["w"])
+
+    result = fedlark.run(settings={**SMALL, "methods": ["fedavg", "own"], "target": 0.01})
+    curves = [own.metrics.get("test_log_loss") for own in result.round_records()]
+    is_unclear = "twin" in names
+    assert curves[3:] == ([None] * 3 if is_unclear else pytest.approx(curves[:3], rel=1e-4))
+    assert any("own has no test curve" in note for note in result.notes) == is_unclear
+    assert result.table().reached_target.isna().tolist() == [False, is_unclear]
+    assert not any("untrained" in note for note in result.notes)
+
+
+def test_scoring_the_first_model_or_bare_weights_is_pointed_out(tmp_path):
+    registered(lambda job, model: model)
+    assert any("untrained" in note for note in Rig(tmp_path / "first", {"methods": ["own"]}).run().notes)
+    METHODS.pop("own")
+    registered(lambda job, model: {"weights": model.weights})
+    with pytest.raises(fedlark.FedlarkError, match="with_weights"):
+        Rig(tmp_path / "bare", {"methods": ["own"]}).run()

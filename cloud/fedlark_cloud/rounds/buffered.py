@@ -11,8 +11,10 @@ from fedlark_cloud.rounds.checks import norm, oversized
 from fedlark_cloud.rounds.metering import with_hovering
 from fedlark_cloud.rounds.pool import Landing, Pool
 from fedlark_cloud.rounds.round import Settled, plan_record
+from fedlark_cloud.rounds.scheduling import NO_ROUND_PAID, STOPPED_FLAT
 from fedlark_core.arrays import Float32s
 from fedlark_core.config.model import Recipe
+from fedlark_core.errors import RefusedError
 from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_core.results import Cost, RoundChannel
 
@@ -42,6 +44,9 @@ class Buffer:
         run.say("training", pool.buffer)
         while len(landings) < pool.buffer:
             if (landing := pool.next_arrival(model, recipe)) is None:
+                if not (landings or pool.line.tallies.total("rounds")):
+                    raise RefusedError(NO_ROUND_PAID)
+                pool.tally.notes.append(STOPPED_FLAT.format(pool.tally.method, self.number))
                 self.is_last = True
                 break
             landings.append(landing)

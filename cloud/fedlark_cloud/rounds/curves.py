@@ -1,12 +1,12 @@
 """The test metric by round. It is the experimenter's measurement, so nobody is charged for it."""
 
+from collections.abc import Mapping
+
 import numpy as np
-from pydantic import BaseModel
 
 from fedlark_cloud.rounds.exchange import Exchange
 from fedlark_cloud.rounds.line import Address
 from fedlark_cloud.rounds.run import Run
-from fedlark_core.arrays import Tensors
 from fedlark_core.learning.trained_model import TrainedModel
 from fedlark_core.results import mean_figures
 from fedlark_core.tasks.basic import ScoreExactly, ScoreHeldOut
@@ -14,14 +14,32 @@ from fedlark_core.tasks.basic import ScoreExactly, ScoreHeldOut
 PREFIX = "test_"
 
 
-def global_model(state: BaseModel | Tensors, start: TrainedModel) -> TrainedModel | None:
-    """A state's `model`, or its `weights`."""
-    fields = dict(state)
-    if isinstance(model := fields.get("model"), TrainedModel):
-        return model
-    if isinstance(weights := fields.get("weights"), np.ndarray) and weights.shape == start.weights.shape:
-        return start.with_weights(weights)
-    return None
+class ModelFinder:
+    """Finds the global model in a method's state, whatever the method calls it."""
+
+    def __init__(self, fresh_state: Mapping[str, object], start: TrainedModel) -> None:
+        self._first_weights = start.weights.copy()
+        self._began_as_start = [
+            name for name, value in fresh_state.items() if self._is_first(_as_model(value, start))
+        ]
+
+    def __call__(self, state: Mapping[str, object], start: TrainedModel) -> TrainedModel | None:
+        """Its `model` or `weights`; or else the one field that began as the first weights and has moved."""
+        for name in ("model", "weights"):
+            if model := _as_model(state.get(name), start):
+                return model
+        found = (_as_model(state.get(name), start) for name in self._began_as_start)
+        moved = [model for model in found if model and not self._is_first(model)]
+        return moved[0] if len(moved) == 1 else None
+
+    def _is_first(self, model: TrainedModel | None) -> bool:
+        return model is not None and np.array_equal(model.weights, self._first_weights)
+
+
+def _as_model(value: object, start: TrainedModel) -> TrainedModel | None:
+    if isinstance(value, np.ndarray) and value.shape == start.weights.shape:
+        return start.with_weights(value)
+    return value if isinstance(value, TrainedModel) else None
 
 
 def curve_metrics(run: Run, address: Address, model: TrainedModel, nodes: list[str]) -> dict[str, float]:

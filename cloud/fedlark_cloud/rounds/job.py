@@ -45,6 +45,8 @@ class Outcome(State):
 class Job(Stages):
     """One method in one run."""
 
+    _fresh_weights: Float32s | None = None
+
     @property
     def settings(self) -> Any:
         """The method's own."""
@@ -97,7 +99,9 @@ class Job(Stages):
             if self.config.start_from != "latest":
                 raise FedlarkError(f"start_from: run {earlier} has another model ({start.blueprint.spec})")
         blueprint = Blueprint(spec=spec or self.config.model, encoding=encoding)
-        return blueprint.initial(self._run.initial_seed)
+        model = blueprint.initial(self._run.initial_seed)
+        self._fresh_weights = model.weights.copy()
+        return model
 
     def federated(self, model: TrainedModel, recipe: Recipe, trainings: int = 1, **changes: Any) -> Workload:
         """Rounds in which each node trains this many times for the planned steps, and sends one update.
@@ -171,6 +175,12 @@ class Job(Stages):
         Where rows are held out, they score it too, and so do the training rows unless the method is private.
         With a codec, by default that of the last rounds, the outcome is the model as it was delivered.
         """
+        if not isinstance(model, TrainedModel):
+            raise FedlarkError(
+                f"the method {self.method!r} must give `job.evaluate` a model: use `model.with_weights(...)`"
+            )
+        if self._fresh_weights is not None and np.array_equal(model.weights, self._fresh_weights):
+            self.note(f"{self.method} ends with the weights that it began with: its model is untrained.")
         run, loop, outcome = (
             self._run,
             self._scope.loop,

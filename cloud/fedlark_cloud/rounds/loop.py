@@ -13,14 +13,14 @@ from pydantic import BaseModel
 from fedlark_cloud.rounds.buffered import Buffer
 from fedlark_cloud.rounds.clock import BASE_DEADLINE_S, Clock
 from fedlark_cloud.rounds.cost import Tally
-from fedlark_cloud.rounds.curves import curve_metrics, global_model
+from fedlark_cloud.rounds.curves import ModelFinder, curve_metrics
 from fedlark_cloud.rounds.held import Held
 from fedlark_cloud.rounds.line import Line
 from fedlark_cloud.rounds.logbook import Logbook
 from fedlark_cloud.rounds.pool import Flights, Pool
 from fedlark_cloud.rounds.reducers import Reducer
 from fedlark_cloud.rounds.round import Round
-from fedlark_cloud.rounds.scheduling import AllFlatError, Scheduling
+from fedlark_cloud.rounds.scheduling import NO_ROUND_PAID, STOPPED_FLAT, AllFlatError, Scheduling
 from fedlark_cloud.rounds.view import History
 from fedlark_cloud.rounds.workload import Workload
 from fedlark_core.arrays import Tensors
@@ -32,6 +32,7 @@ from fedlark_core.wire.records import State, pack, unpack
 
 T = TypeVar("T", Round, Buffer)
 _FREE_CURVES = "The test metrics by round are scored only to draw curves, and are not charged."
+_NO_CURVE = "{} has no test curve: keep its global model in the rounds' state, as `weights` or `model`."
 
 
 class _Checkpoint(State):
@@ -62,7 +63,7 @@ class Loop:
             state,
             workload_at,
         )
-        run, tallies = line.run, line.tallies
+        run, tallies, fresh = line.run, line.tallies, dict(state)
         if blob := run.load(f"stage/{stage}"):
             self._saved = saved = unpack(_Checkpoint, blob)
             line.held = saved.held
@@ -84,6 +85,8 @@ class Loop:
         self.clock, self.tally = saved.clock, adopt(f"stage/{stage}", saved.tally)
         self.workload = workload_at(self.clock)
         """The latest."""
+        start = self.workload.model
+        self._find_model = ModelFinder(fresh, start) if start and run.config.test_every else None
         self.is_open = False
         """A round is in the method's hands."""
         self._scheduler_state = load_tensors(_bytes(saved.scheduler_state))
@@ -105,12 +108,8 @@ class Loop:
             yield from self._turns(start)
         except AllFlatError:
             if not line.tallies.total("rounds"):
-                raise RefusedError(
-                    "no node's battery can pay for one round: raise devices.battery_j"
-                ) from None
-            tally.notes.append(
-                f"{self._logbook.method} stopped after round {clock.rounds_done}: the batteries were flat."
-            )
+                raise RefusedError(NO_ROUND_PAID) from None
+            tally.notes.append(STOPPED_FLAT.format(self._logbook.method, clock.rounds_done))
 
     def buffers(self, concurrency: int, size: int) -> Generator[Buffer, None, None]:
         workload = self.workload
@@ -171,9 +170,11 @@ class Loop:
     def _curve(self, turn: Round | Buffer) -> dict[str, float]:
         run, tally, start = self._line.run, self.tally, turn.workload.model
         every = run.config.test_every
-        if not (every and start and (turn.is_last or turn.number % every == 0)):
+        if not (self._find_model and start and (turn.is_last or turn.number % every == 0)):
             return {}
-        if (model := global_model(self._state, start)) is None:
+        if (model := self._find_model(dict(self._state), start)) is None:
+            note = _NO_CURVE.format(self._logbook.method)
+            tally.notes += [note] * (note not in tally.notes)
             return {}
         nodes = sorted(turn.workload.step_rows)
         if metrics := curve_metrics(run, self._line.address(self._stage), model, nodes):

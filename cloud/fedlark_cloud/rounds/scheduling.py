@@ -28,6 +28,8 @@ IDLE_SHARE = 0.02
 MAX_IDLE_WAITS = 200
 IDLE_PAUSE_S = 0.05
 FLAT = "its battery cannot pay for a round"
+NO_ROUND_PAID = "no node's battery can pay for one round: raise devices.battery_j"
+STOPPED_FLAT = "{} stopped after round {}: the batteries were flat."
 _MOST_PICKS = 4
 
 

@@ -170,13 +170,16 @@ def test_a_node_stops_before_its_battery_is_flat_and_is_still_scored(tmp_path, m
     assert (
         "battery" in limited.methods[method].dropped["link02"] and "link02" in limited.methods[method].nodes
     )
-    everyone = Rig(tmp_path / "all", {**settings, "devices.battery_j": 0.15}, **STILL).run().methods[method]
+    flat = Rig(tmp_path / "all", {**settings, "devices.battery_j": 0.15}, **STILL).run()
+    assert any("the batteries were flat" in note for note in flat.notes)
+    everyone = flat.methods[method]
     assert 3 < everyone.rounds < 15 and max(everyone.node_energy_j.values()) <= 0.15
 
 
-def test_a_method_that_no_battery_can_start_is_refused(tmp_path):
+@pytest.mark.parametrize("method", ["fedavg", "fedbuff"])
+def test_a_method_that_no_battery_can_start_is_refused(tmp_path, method):
     with pytest.raises(FedlarkError, match="no node's battery can pay"):
-        Rig(tmp_path, {"devices.battery_j": 1e-4}).run()
+        Rig(tmp_path, {"methods": [method], "devices.battery_j": 1e-4}).run()
 
 
 def test_lost_packets_cost_what_the_planner_expects_and_all_methods_lose_the_same(tmp_path):
