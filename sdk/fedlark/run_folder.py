@@ -85,3 +85,9 @@ def claim(folder: Path, resume: bool) -> Iterator[RunStore]:
             shutil.rmtree(folder / STATE, ignore_errors=True)
             if is_new:
                 folder.rmdir()
+
+
+def of_sweep(folder: Path) -> list[Path]:
+    """The folders of a sweep's finished runs, in the order of its points."""
+    found = (path.parent for path in folder.glob(f"point*/{RESULT}"))
+    return sorted(found, key=lambda run: [(len(part), part) for part in run.name.split("-")])

@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -18,11 +19,12 @@ from fedlark import run_folder
 from fedlark.config_files import read_settings
 from fedlark.plugins import load_plugins
 from fedlark.results import load
-from fedlark_cloud.runs.tables import Table
+from fedlark_cloud.runs.tables import Table, notes
 from fedlark_core.config.build import build_config, stated_settings
 from fedlark_core.config.methods import check_plugins
 from fedlark_core.errors import FedlarkError, UnavailableError
 from fedlark_core.files import write_whole
+from fedlark_core.results import Result
 
 if TYPE_CHECKING:
     from fedlark.client import Client
@@ -30,7 +32,8 @@ if TYPE_CHECKING:
 RUNS, SUMMARY = "runs.csv", "summary.csv"
 MAX_RUNS = 10_000
 _LABELS = ("epsilon_covers", "noisy_scores")
-_HEADLINE = ("edge_accuracy", "test_accuracy", "rmse", "mae", "epsilon", "energy_j", "time_s")
+_QUALITY, _PRICE = ("edge_accuracy", "test_accuracy", "rmse", "mae"), ("epsilon", "energy_j", "time_s")
+_MOST_NOTES = 20
 _TO_TARGET = {"s": ("time_to_target_s", 1), "J": ("energy_to_target_j", 1), "MB": ("bytes_to_target", 1e6)}
 
 
@@ -129,16 +132,41 @@ def summary_tables(folder: Path) -> list[Table]:
     def intervals(figure: str, unit: float = 1) -> Iterable[str]:
         return map(_interval, summary[figure] / unit, summary[f"{figure}_ci95"] / unit)
 
-    figures = {figure: intervals(figure) for figure in _HEADLINE if figure in summary}
+    results = {path.name: load(path) for path in run_folder.of_sweep(folder)}
+    objectives = (result.config.objective for result in results.values() if result.config.objective)
+    shown = (*_QUALITY, *objectives, *_PRICE)
+    figures = {figure: intervals(figure) for figure in shown if figure in summary}
     labels = {label: summary[label].astype(object).fillna("") for label in _LABELS if label in summary}
-    caption = "Means with 95% confidence intervals. Energy and time are modelled."
+    caption = "Means with 95% confidence intervals."
     tables = [table("Over the seeds", {"seeds": summary["seeds"], **figures, **labels}, caption)]
     if "reached_target" in summary:
         costs = {name: intervals(*own) for name, own in _TO_TARGET.items() if own[0] in summary}
-        reached = [f"{share:.0%}" for share in summary["reached_target"]]
-        caption = "Costs are over the seeds that reached it."
+        reached = ["no curve" if math.isnan(own) else f"{own:.0%}" for own in summary["reached_target"]]
+        caption = "Costs are over the seeds in which the global model reached it."
         tables.append(table("To reach the target", {"reached": reached, **costs}, caption))
-    return tables
+    return [*tables, _notes(results)]
+
+
+def _notes(results: Mapping[str, Result]) -> Table:
+    """What the runs say beside their figures, which means alone would hide. Refusals come first."""
+    said: dict[str, list[str]] = defaultdict(list)
+    for run, result in results.items():
+        for method, why in result.refused.items():
+            said[f"{method} was refused: {why}."].append(run)
+    for run, result in results.items():
+        for note in notes(result):
+            said[note].append(run)
+    rows = [
+        [
+            "all"
+            if len(runs) == len(results)
+            else runs[0] + f" and {len(runs) - 1:,} more" * (len(runs) > 1),
+            note,
+        ]
+        for note, runs in said.items()
+    ]
+    caption = f"These are {_MOST_NOTES} of {len(rows):,}; each run's result.json has its own."
+    return Table("Notes", ["runs", "note"], rows[:_MOST_NOTES], caption * (len(rows) > _MOST_NOTES), 2)
 
 
 def report_sweep(folder: Path, page: Path | None = None) -> Path:
@@ -152,7 +180,12 @@ def report_sweep(folder: Path, page: Path | None = None) -> Path:
 def _interval(mean: float, half_width: float) -> str:
     if math.isnan(mean):
         return ""
-    return f"{mean:.4g}" if math.isnan(half_width) else f"{mean:.4g} ± {half_width:.2g}"
+    return _digits(mean, 4) + ("" if math.isnan(half_width) else f" ± {_digits(half_width, 2)}")
+
+
+def _digits(value: float, count: int) -> str:
+    """260, and not 2.6e+02."""
+    return f"{float(f'{value:.{count}g}'):,.12g}"
 
 
 def _points(grid: Mapping[str, Sequence[Any]], seeds: int) -> list[dict[str, Any]]:

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 import fedlark
 from fedlark.cli import app
+from fedlark.sweeps import summary_tables
 from support.engine import SMALL
 
 
@@ -68,3 +69,18 @@ def test_a_regression_is_summed_up_and_drawn_by_its_error(tmp_path):
     swept = fedlark.sweep(data=tables, settings=settings, out=tmp_path)
     drawn = pd.read_csv(tmp_path / "figures/rmse-by-round.csv")
     assert drawn["mean"].iloc[-2:].tolist() == pytest.approx([swept.summary.rmse[0]] * 2)
+
+
+def test_a_sweep_shows_its_runs_notes_and_own_objective_and_draws_an_untouched_rival_once(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("fedlark.report.html.render_html", lambda result, rounds: "")
+    fedlark.register_objective("margin", lambda outputs, targets: outputs.square().mean(-1))
+    settings = {**SMALL, "methods": ["fedavg", "fedprox", "fedbuff"], "rounds": 2, "objective": "margin"}
+    settings |= {"aggregation.secure": True}
+    fedlark.sweep(grid={"fedprox.mu": [0.1, 1]}, settings=settings, out=tmp_path)
+    drawn = pd.read_csv(tmp_path / "figures/accuracy-by-round.csv")
+    assert set(drawn.series) == {"fedavg", "fedprox 0.1", "fedprox 1.0"}
+    means, notes = summary_tables(tmp_path)
+    assert "margin" in means.headers
+    assert notes.rows[0][0] == "all" and notes.rows[0][1].startswith("fedbuff was refused")

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator
 from scipy import stats
 
 from fedlark.report.blocks import Picture, printable
 from fedlark.report.drawing import canvas, fit_scale, house_style, line_styles, picture
 from fedlark.report.html import PAGES
 from fedlark.results import RunResult, load
-from fedlark.run_folder import REPORT, RESULT
+from fedlark.run_folder import REPORT, of_sweep
 from fedlark.spreadsheet import safe_csv
 from fedlark_cloud.rounds.curves import PREFIX
 from fedlark_cloud.runs.tables import Table
@@ -48,6 +48,10 @@ class _Trace:
     """NaN in a round that was not scored."""
     final: float
 
+    @property
+    def outline(self) -> bytes:
+        return np.concatenate([self.spent.ravel(), self.metric, [self.final]]).tobytes()
+
 
 def half_width(values: Floats) -> Floats:
     """Of the 95% Student-t interval of the mean along the first axis; NaN for one value."""
@@ -61,39 +65,40 @@ def write_sweep_report(
     folder: Path, keys: tuple[str, ...], tables: list[Table], page: Path | None = None
 ) -> Path:
     """The figures go to `figures/` beside the page, which is the sweep's own report.html by default."""
-    page, series, notes, metric = page or folder / REPORT, defaultdict(list), dict[str, None](), ""
-    for result in map(load, sorted((path.parent for path in folder.glob(f"point*/{RESULT}")), key=_in_order)):
+    page, series, metric = page or folder / REPORT, defaultdict(list), ""
+    for result in map(load, of_sweep(folder)):
         stated = result.config.targeted_metric
         is_known = any(stated in method.metrics for method in result.methods.values())
         metric = metric or (stated if stated and is_known else result.headline.name)
-        notes |= dict.fromkeys([*result.notes[:1], *(note for note in result.notes if _is_general(note))])
-        notes |= dict.fromkeys(filter(None, [result.data.credit]))
         for name, trace in _traces(result, metric):
             said = [
                 str(_setting(result, key)) if len(keys) == 1 else f"{key}={_setting(result, key)}"
                 for key in keys
             ]
             series[name, ", ".join(said)].append(trace)
-    has_one_method = len({name for name, _ in series}) == 1
-    labelled = {
-        said if has_one_method and said else f"{name} {said}".strip(): own
-        for (name, said), own in series.items()
-    }
+    labelled = _labelled(series)
     (page.parent / FIGURES).mkdir(exist_ok=True)
     with house_style():
         title = keys[0] if len(keys) == 1 else None
         pictures = [_figure(page.parent / FIGURES, labelled, metric, axis, title) for axis in _AXES]
-    text = PAGES.get_template("sweep.html.jinja").render(notes=notes, tables=tables, pictures=pictures)
+    text = PAGES.get_template("sweep.html.jinja").render(tables=tables, pictures=pictures)
     write_whole(page, [text.encode()])
     return page
 
 
-def _in_order(folder: Path) -> tuple[int, str]:
-    return len(point := folder.name.partition("-")[0]), point
-
-
-def _is_general(note: str) -> bool:
-    return any(word in note for word in ("simulated", "curves"))
+def _labelled(series: dict[tuple[str, str], list[_Trace]]) -> dict[str, list[_Trace]]:
+    """By method and swept values. A rival that those values do not touch is drawn once."""
+    by_method: dict[str, dict[str, list[_Trace]]] = defaultdict(dict)
+    for (name, said), traces in series.items():
+        by_method[name][said] = traces
+    labelled = {}
+    for name, points in by_method.items():
+        first, *others = ([own.outline for own in traces] for traces in points.values())
+        if len(by_method) > 1 and others and all(other == first for other in others):
+            points = {"": next(iter(points.values()))}
+        for said, traces in points.items():
+            labelled[said if len(by_method) == 1 and said else f"{name} {said}".strip()] = traces
+    return labelled
 
 
 def _setting(result: RunResult, key: str) -> Any:
@@ -170,6 +175,8 @@ def _figure(
         axes.set_ylim(
             min(low, ends_y.min()) - 0.1 * (high - low), max(high, ends_y.max()) + 0.1 * (high - low)
         )
+    if axis == "round" and axes.get_xscale() == "linear":
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     if axis == "bytes":
         axes.xaxis.set_major_formatter(EngFormatter())
     columns = min(len(series), max(_LEGEND_CHARACTERS // (8 + max(map(len, series))), 1))
