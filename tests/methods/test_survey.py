@@ -233,3 +233,9 @@ def test_no_draw_of_the_noise_magnifies_a_mostly_constant_column(usual, rare_sha
         inputs = (np.arcsinh((np.array([usual, cells[0], cells[-1]]) - centre) / width) - shift) / spread
         assert abs(inputs[0]) < 1
         assert np.abs(inputs).max() < 20
+
+
+@pytest.mark.parametrize(("rows", "is_hidden"), [(40, True), (3000, False)])
+def test_a_column_that_the_private_noise_hides_is_named(rows, is_hidden):
+    result, _ = surveyed(learnable(3, rows), "dp-fed")
+    assert any("noise hid the values of" in note and "'snr'" in note for note in result.notes) == is_hidden

@@ -26,6 +26,7 @@ from fedlark_methods.api.histogram import CERTAIN, FIXED_EDGES, Histogram, witho
 _NAMES_SHARE = 0.16
 _VALUES_SHARE = 0.28
 _REFINEMENTS = 2
+_MOST_NAMED = 4
 _CHECKED_COUNTS = 2**16
 _QUANTILES = np.linspace(0, 1, 129)
 _DEVIATION_FLOOR = 1e-3
@@ -81,6 +82,10 @@ class _Survey:
             return Findings(encoding=self._wishes.of_images(encoding), quantiles=quantiles)
         declared, measured = self._declared_bounds(), self._measured
         histograms, flagged = self._histograms(tuple(name for name in measured if name not in declared))
+        if self.private:
+            hidden = [name for name in numeric if name in histograms and not histograms[name].mass.any()]
+            self._note_hidden(hidden * (config.scaling != "none"), "data.bounds")
+            self._note_hidden([name for name, found in categories.items() if not found], "data.categories")
         histograms |= {name: Histogram.even(*declared[name]) for name in measured if name in declared}
         quantiles = np.reshape(
             [histograms[name].quantiles(_QUANTILES) for name in numeric], (-1, len(_QUANTILES))
@@ -92,6 +97,15 @@ class _Survey:
         ranges = {name: (own[0], own[-1]) for name, own in zip(numeric, quantiles.tolist(), strict=True)}
         encoding = self._of_table(scales, flagged, classes=classes, categories=categories, ranges=ranges)
         return Findings(encoding=encoding, quantiles=quantiles)
+
+    def _note_hidden(self, columns: list[str], setting: str) -> None:
+        if columns:
+            more = f" and {len(columns) - _MOST_NAMED:,} more" * (len(columns) > _MOST_NAMED)
+            self.job.note(
+                f"The private survey's noise hid the values of {', '.join(map(repr, columns[:_MOST_NAMED]))}"
+                f"{more}, so private methods may learn little from them. Give {setting}, more rows or a "
+                "larger privacy.epsilon."
+            )
 
     def sketch(self) -> Encoding:
         job, numeric = self.job, self._measured
