@@ -172,7 +172,7 @@ def test_a_forecast_is_the_same_in_python_the_cli_the_server_and_onnx(forecast, 
     done = CliRunner().invoke(
         app, ["predict", str(forecast.folder), str(tmp_path / "log.csv"), "--node", "n1"]
     )
-    written = pd.read_csv(io.StringIO(done.stdout))["predicted_rate"]
+    written = pd.read_csv(io.StringIO(done.stdout))["predicted_rate_3_ahead"]
     np.testing.assert_allclose(written, [np.nan] * 3 + list(expected), rtol=1e-5)
 
     with serving("0", forecast.folder / "state") as address:

@@ -73,6 +73,8 @@ def predict(
         names, answers = ["error_probability"], answers[:, [predictor.classes.index("1")]]
     else:
         names = [f"probability_{name}" for name in predictor.classes]
+    if form.window and form.window.horizon:  # It stands beside the latest row, and is not about that row.
+        names = [f"{name}_{form.window.horizon}_ahead" for name in names]
     answers = answers.astype("f4") if predictor.targets else answers.round(6)
     added = pd.DataFrame(answers, range(predictor.history - 1, len(read)), names)
     frame = read.to_pandas().drop(columns=names, errors="ignore").join(added)
