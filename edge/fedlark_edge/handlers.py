@@ -28,7 +28,10 @@ def describe(node: Node, task: basic.Describe) -> NodeSummary:
     train_rows, validation_rows, test_rows = sizes = node.rows.sizes
     if not train_rows or not test_rows:
         lacking = "test" if train_rows else "training"
-        raise SkipError(f"the split of its {sum(sizes)} usable rows leaves no {lacking} rows")
+        raise SkipError(
+            f"it has no {lacking} rows once its {sum(sizes):,} usable rows are split: "
+            "give it more, or change data.train_share and data.validation_share"
+        )
     device = declared_for(node.id, node.options.hardware)
     counts = NodeSummary(
         train_rows=train_rows,

@@ -88,7 +88,8 @@ def checked(run: Run, answer: Any, available: Bools, relay_slots: int) -> Pins:
 def _indices(nodes: Any, candidates: Sequence[str]) -> Ints:
     picked = np.asarray(sorted(nodes) if isinstance(nodes, set | frozenset) else nodes)
     if picked.ndim != 1 or (len(picked) and picked.dtype.kind not in "biuUO"):
-        raise FedlarkError("must return a Choice, or nodes as a list of indices or ids, or as a mask")
+        hint = "; `view.top(scores)` turns scores into nodes" * (picked.dtype.kind == "f")
+        raise FedlarkError(f"must return a Choice, or nodes as a list of indices or ids, or as a mask{hint}")
     if picked.dtype.kind == "b":
         if len(picked) != len(candidates):
             raise FedlarkError(f"gave a mask of {len(picked):,} values for {len(candidates):,} nodes")
@@ -101,5 +102,6 @@ def _indices(nodes: Any, candidates: Sequence[str]) -> Ints:
     for outside in picked[(picked < 0) | (picked >= len(candidates))][:1]:
         raise FedlarkError(f"picked index {outside}, and its view has {len(candidates):,} nodes")
     if len(np.unique(picked)) < len(picked):
-        raise FedlarkError("picked a node twice")
+        is_mask = len(picked) == len(candidates) and picked.max() <= 1
+        raise FedlarkError("picked a node twice" + ": a mask must hold booleans" * bool(is_mask))
     return picked.astype(np.int64)

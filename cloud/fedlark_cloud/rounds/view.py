@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from fedlark_cloud.rounds.channels import unplanned_bill
 from fedlark_core.arrays import Bools, Floats, Ints, Tensors
+from fedlark_core.errors import FedlarkError
 from fedlark_core.radio.devices import Devices
 from fedlark_core.radio.energy import Work
 from fedlark_core.radio.packets import goodput_nats
@@ -94,7 +95,13 @@ class View:
 
     def top(self, scores: ArrayLike, count: int | None = None) -> Ints:
         """The indices of the available nodes with the highest scores. Luck breaks ties, and NaN is last."""
-        ranked = np.lexsort((self.luck, -np.asarray(scores, np.float64)))
+        values = np.asarray(scores, np.float64)
+        if values.shape != self.luck.shape:
+            raise FedlarkError(
+                f"`view.top` needs a score for each of the {len(self.nodes):,} nodes, "
+                f"and got an array of shape {values.shape}"
+            )
+        ranked = np.lexsort((self.luck, -values))
         best: Ints = ranked[self.available[ranked]][: self.count if count is None else count]
         return best
 

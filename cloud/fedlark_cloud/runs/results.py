@@ -12,7 +12,9 @@ import numpy as np
 from fedlark_cloud.rounds.job import Job, Outcome
 from fedlark_cloud.rounds.run import Run
 from fedlark_cloud.runs.targets import cost_to_target
+from fedlark_core.config.methods import METHODS
 from fedlark_core.config.privacy import LEVELS
+from fedlark_core.config.run import RunConfig
 from fedlark_core.errors import FedlarkError
 from fedlark_core.results import DataSummary, Headline, MethodResult, Result, Score, mean_figures
 from fedlark_core.units import FRACTION
@@ -90,6 +92,8 @@ def with_method(result: Result, run: Run, job: Job, outcome: Outcome) -> Result:
     share = max(result.share, *(tally.level for tally in tallies.values()), "private", key=LEVELS.index)
     notes = [note for note in result.notes if not note.startswith(_COMPARED)]
     notes += [note for tally in tallies.values() for note in tally.notes]
+    if passed_over := _passed_over(run.config, name):
+        notes.append(f"Unlike other methods, {name} ignores the run's {' and '.join(passed_over)}.")
     if added.missed_deadline:
         notes.append(f"{name} took {added.time_s:.4g} s and missed its deadline of {added.deadline_s:.4g} s.")
     if overdrawn := np.sum(tallies.node_j(len(run.nodes)) > run.devices.battery_j):
@@ -131,6 +135,17 @@ def with_method(result: Result, run: Run, job: Job, outcome: Outcome) -> Result:
             "notes": tuple(dict.fromkeys(notes)),
         }
     )
+
+
+def _passed_over(config: RunConfig, name: str) -> list[str]:
+    """The settings that shape other methods' rounds and not this one's, so that a comparison is uneven."""
+    ignored, usual = METHODS[name].ignores, RunConfig.model_fields
+    return [
+        key
+        for key in ("scheduler", "participation", "update_bits", "downlink_bits")
+        if "rounds" not in ignored and key in ignored
+        if key not in config.unused and getattr(config, key) != usual[key].default
+    ]
 
 
 def _means(scores: list[Score]) -> dict[str, Any]:

@@ -107,7 +107,7 @@ def _some(nodes: list[str]) -> str:
 
 def _faults(found: Inspection) -> Iterator[str]:
     if small := [node for node, (train, _, test, _) in found.sizes.items() if not (train and test)]:
-        yield f"too few rows to train and test on {_some(small)}"
+        yield f"data.train_share and validation_share leave too few rows to train and test on {_some(small)}"
     if len(found.classes) == 1:
         yield f"every label is {next(iter(found.classes))!r}"
     if len(found.classes) == 2 and set(found.classes) != set(BINARY_CLASSES):

@@ -139,12 +139,24 @@ def test_what_a_scheduler_fixes_is_kept_and_charged_and_the_optimizer_does_the_r
         (["car"], "'car'"),
         ([True, False], "mask of 2"),
         (None, "must return"),
-        ([0.5], "must return"),
+        ([0.5], "must return .*view.top"),
     ],
 )
 def test_a_choice_beyond_the_limits_stops_the_run_before_any_training(tmp_path, answer, cause):
     with pytest.raises(fedlark.FedlarkError, match=f"the scheduler 'own' .*{cause}"):
         run_with(tmp_path, lambda view: answer, {"radio.total_bandwidth_hz": 2e6, "radio.relay_slots": 1})
+
+
+def test_scores_for_only_some_nodes_are_refused(tmp_path):
+    with pytest.raises(fedlark.FedlarkError, match=r"a score for each of the \d+ nodes.*\(2,\)"):
+        run_with(tmp_path, lambda view: view.top(view.luck[:2]))
+
+
+def test_a_method_that_passes_over_the_scheduler_says_so_beside_one_that_follows_it(tmp_path):
+    notes = Rig(tmp_path, {"methods": ["fedavg", "fedbuff"], "scheduler": "round-robin"}).run().notes
+    assert [note for note in notes if "scheduler" in note] == [
+        "Unlike other methods, fedbuff ignores the run's scheduler."
+    ]
 
 
 def test_neither_a_view_nor_a_plan_can_be_bent(tmp_path):

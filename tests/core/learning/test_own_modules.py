@@ -302,7 +302,7 @@ def growing(m, x):
 @pytest.mark.parametrize(
     ("factory", "cause"),
     [
-        (lambda: 1 / 0, "fails to be built: division by zero"),
+        (lambda: 1 / 0, "fails to be built for rows of .* outputs: division by zero"),
         (lambda: "net", "must be a torch.nn.Module"),
         (lambda: nn.GRU(INPUTS, OUTPUTS), "must give one tensor, but gave a tuple"),
         (lambda: in_training(lambda m, x: x[:, 1:]), "fails in training: mat1 and mat2"),

@@ -88,7 +88,7 @@ class Template:
     def build(self, seed: int) -> nn.Module:
         """A new module with fresh weights, in evaluation mode."""
         with trial(seed), torch.no_grad():
-            with self.failing("to be built"):
+            with self.failing(f"to be built for {self._example} and {self.outputs} outputs"):
                 module = self._factory()
             if not isinstance(module, nn.Module):
                 raise self.fault(f"must be a torch.nn.Module, but its factory gave {type(module).__name__}")
