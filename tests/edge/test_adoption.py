@@ -160,7 +160,9 @@ def test_at_level_private_nothing_tells_which_model_a_node_took(tmp_path):
     command = Command(action="rollback", nodes="all")
     told = Keeper(life.desk, ["own"], "private").answer(Request(report=True, command=command))
     nodes = [{"node": "car", "dataset": "own", "withheld": True}]
-    assert told == Answer.model_validate({"changes": {"changed": ["car"]}, "nodes": nodes})
+    assert told == Answer.model_validate(
+        {"changes": {"changed": ["car"], "unconfirmed": ["car"]}, "nodes": nodes}
+    )
 
 
 @pytest.mark.parametrize("change", ["a day is added", "the file is rotated", "the files are joined"])

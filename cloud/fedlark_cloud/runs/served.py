@@ -82,16 +82,18 @@ class Served:
         ):
             wait(answers.values(), _LOOK_EVERY_S)
         self._reported_at_s = -_REPORT_FRESH_S
-        changed, refused = set[str](), dict[str, str]()
+        changed, unconfirmed, refused = set[str](), set[str](), dict[str, str]()
         for link, answer in answers.items():
             changes = _read(link, answer).changes
             changed.update(node for node in changes.changed if _may_speak_for(link, node))
+            unconfirmed.update(node for node in changes.unconfirmed if _may_speak_for(link, node))
             refused |= {node: why for node, why in changes.refused.items() if _may_speak_for(link, node)}
         named = [node.node for node in self._away.values()] if command.nodes == "all" else command.nodes
         refused = dict.fromkeys(named, "no agent that answered keeps a model for it") | refused
         return Changes(
             changed=tuple(sorted(changed)),
             refused={node: why for node, why in refused.items() if node not in changed},
+            unconfirmed=tuple(sorted(unconfirmed & changed)),
         )
 
     def _present(self) -> dict[Link, _Peer]:

@@ -88,6 +88,8 @@ class Changes(Section):
     changed: tuple[Name, ...] = ()
     refused: dict[Name, Reason] = {}
     """Why, by node."""
+    unconfirmed: tuple[Name, ...] = ()
+    """Those of `changed` that got the command, but whose sharing level withholds what came of it."""
 
 
 class FleetModel(Section):

@@ -78,7 +78,10 @@ class Keeper:
         if not self._shares_live:
             nodes = [node.model_copy(update={"live": None}) for node in nodes]
         if self._is_private:
-            changes = Changes(changed=tuple(sorted({*changes.changed, *changes.refused})))
+            for node, why in changes.refused.items():
+                log.warning("node %r is unchanged: %s", node, why)
+            asked = tuple(sorted({*changes.changed, *changes.refused}))
+            changes = Changes(changed=asked, unconfirmed=asked)
             nodes = [NodeModels(node=node.node, dataset=node.dataset, withheld=True) for node in nodes]
         return Answer(wanted=self._wanted(request.fleet_models, allowed), changes=changes, nodes=tuple(nodes))
 

@@ -136,11 +136,16 @@ def _command(
     refused = {
         node: "no model is kept for it" for node in nodes or () if node not in changes.changed
     } | changes.refused
-    if changes.changed:
+    if confirmed := [node for node in changes.changed if node not in changes.unconfirmed]:
         done = {"pin": "Pinned", "unpin": "Unpinned", "rollback": "Rolled back, and pinned until `unpin`"}[
             action
         ]
-        typer.echo(printable(f"{done}: {', '.join(changes.changed)}"))
+        typer.echo(printable(f"{done}: {', '.join(confirmed)}"))
+    if changes.unconfirmed:
+        asked = printable(", ".join(changes.unconfirmed))
+        typer.echo(
+            f"Sent to {asked}. At level private, only `fedlark models --state DIR` there shows the effect."
+        )
     if refused or not changes.changed:
         causes = [f"{node!r}: {why}" for node, why in refused.items()]
         raise FedlarkError(f"{len(causes):,} nodes are unchanged. {'; '.join(causes[:5])}")
