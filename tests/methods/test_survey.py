@@ -238,4 +238,11 @@ def test_no_draw_of_the_noise_magnifies_a_mostly_constant_column(usual, rare_sha
 @pytest.mark.parametrize(("rows", "is_hidden"), [(40, True), (3000, False)])
 def test_a_column_that_the_private_noise_hides_is_named(rows, is_hidden):
     result, _ = surveyed(learnable(3, rows), "dp-fed")
-    assert any("noise hid the values of" in note and "'snr'" in note for note in result.notes) == is_hidden
+    assert any("noise hid" in note and "'snr'" in note for note in result.notes) == is_hidden
+
+
+def test_a_forecast_whose_changes_the_noise_hides_says_so_in_spite_of_bounds():
+    data = {node: pd.DataFrame({"rate": 5000 + 900 * np.sin(np.arange(200))}) for node in "ab"}
+    forecast = {"data.task": "regression", "data.label": "rate", "data.horizon": 3, "data.history": 8}
+    result, _ = surveyed(data, "dp-fed", **forecast, **{"data.bounds": {"rate": [4000, 6000]}})
+    assert any("hid the target's changes," in note and "bounds" not in note for note in result.notes)

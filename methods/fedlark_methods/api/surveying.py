@@ -83,9 +83,7 @@ class _Survey:
         declared, measured = self._declared_bounds(), self._measured
         histograms, flagged = self._histograms(tuple(name for name in measured if name not in declared))
         if self.private:
-            hidden = [name for name in numeric if name in histograms and not histograms[name].mass.any()]
-            self._note_hidden(hidden * (config.scaling != "none"), "data.bounds")
-            self._note_hidden([name for name, found in categories.items() if not found], "data.categories")
+            self._note_hidden(histograms, categories)
         histograms |= {name: Histogram.even(*declared[name]) for name in measured if name in declared}
         quantiles = np.reshape(
             [histograms[name].quantiles(_QUANTILES) for name in numeric], (-1, len(_QUANTILES))
@@ -98,13 +96,21 @@ class _Survey:
         encoding = self._of_table(scales, flagged, classes=classes, categories=categories, ranges=ranges)
         return Findings(encoding=encoding, quantiles=quantiles)
 
-    def _note_hidden(self, columns: list[str], setting: str) -> None:
-        if columns:
-            more = f" and {len(columns) - _MOST_NAMED:,} more" * (len(columns) > _MOST_NAMED)
+    def _note_hidden(self, histograms: dict[str, Histogram], categories: dict[str, tuple[str, ...]]) -> None:
+        form, is_scaled = self.columns.form, self.job.config.scaling != "none"
+        blind = {name for name, histogram in histograms.items() if is_scaled and not histogram.mass.any()}
+        hidden = [repr(name) for name in self.columns.numeric if name in blind]
+        hidden += [repr(name) for name, found in categories.items() if not found]
+        remedies = "more rows or a larger privacy.epsilon"
+        if hidden:
+            remedies = f"data.bounds and data.categories, {remedies}"
+        if blind & {*form.target_columns}:
+            hidden.insert(0, "the target's changes" if form.forecasts else "the target")
+        if hidden:
+            more = f" and {len(hidden) - _MOST_NAMED:,} more" * (len(hidden) > _MOST_NAMED)
             self.job.note(
-                f"The private survey's noise hid the values of {', '.join(map(repr, columns[:_MOST_NAMED]))}"
-                f"{more}, so private methods may learn little from them. Give {setting}, more rows or a "
-                "larger privacy.epsilon."
+                f"The private survey's noise hid {', '.join(hidden[:_MOST_NAMED])}{more}, "
+                f"so private methods may learn little. Give {remedies}."
             )
 
     def sketch(self) -> Encoding:
