@@ -27,7 +27,6 @@ class Record(BaseModel):
         arbitrary_types_allowed=True,
         extra="forbid",
         allow_inf_nan=False,
-        use_attribute_docstrings=True,
         defer_build=True,
     )
 
