@@ -6,7 +6,7 @@
 FedAvg has the same codecs, with error feedback both ways, and lean's brief survey. It is tried at every point
 of a grid, and the one cheapest point counts. It stops, by looking at the test rows, as soon as it is accurate
 enough: on each seed by itself or at one round for all, whichever is cheaper.
-Each part takes about 5 CPU-minutes; a TMPDIR in memory saves much waiting for the disk.
+Each part takes 3 to 8 CPU-minutes; a TMPDIR in memory saves much waiting for the disk.
 """
 
 import argparse
@@ -44,10 +44,11 @@ STUDIES = {
     # Sampled nodes get the whole model in 4 bits a weight, so fewer bits down would change nothing.
     "tables": Study(
         "frames",
-        {(1, 32): (0.4, 0.8, 1.6), (2, 16): (0.2, 0.4, 0.8), (6, 12): (0.2, 0.4, 0.8), (16, 10): (0.2,)},
+        {(1, 32): (0.4, 0.8, 1.6, 3.2), (2, 16): (0.2, 0.4, 0.8), (6, 12): (0.2, 0.4, 0.8), (16, 10): (0.2,)},
         (
             *((0.1, 0.35, 24, 0.3), (0.18, 0.35, 24, 0.3), (0.5, 0.35, 20, 0.3)),
-            *((0.18, 0.35, 50, 0.1), (0.5, 0.35, 40, 0.1), (0.18, 0.35, 14, 1)),
+            *((0.1, 0.35, 40, 0.1), (0.18, 0.35, 50, 0.1), (0.5, 0.35, 40, 0.1)),
+            *((0.18, 0.35, 50, 0.05), (0.18, 0.35, 14, 1)),
         ),
     ),
 }
