@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 
 import numpy as np
+import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 import fedlark
@@ -42,9 +43,21 @@ def alone_fine(job: fedlark.Job) -> fedlark.Outcome:
     return job.scored_round(train_finely(start, job.config.alone.recipe), job.alone())
 
 
-def pooled_boosting(data: str, seed: int) -> float:
+def as_tables(data: str) -> dict[str, pd.DataFrame]:
+    """Each node's rows as a table. Epsilon is then for one of these rows, and not for a raw log's report."""
+    dataset, tables = open_dataset(data if data in BUILT_IN else Path(data), DataConfig(), 0), {}
+    for node in dataset.nodes:
+        rows = dataset.read(node)
+        tables[node] = pd.concat(
+            pd.DataFrame(part.values, columns=part.columns).assign(error=part.labels)
+            for part in (rows.train, rows.validation, rows.test)
+        ).reset_index(drop=True)
+    return tables
+
+
+def pooled_boosting(tables: dict[str, pd.DataFrame], seed: int) -> float:
     """Edge accuracy. Like `personal`, it learns from the validation rows too."""
-    dataset = open_dataset(data if data in BUILT_IN else Path(data), DataConfig(), seed)
+    dataset = open_dataset(tables, DataConfig(), seed)
     nodes = [dataset.read(node) for node in dataset.nodes]
     known = [part for rows in nodes for part in (rows.train, rows.validation)]
     model = HistGradientBoostingClassifier(random_state=seed).fit(
@@ -76,6 +89,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--out", type=Path)
     arguments = parser.parse_args()
+    tables = as_tables(arguments.data)
     print("| settings | method | edge % | frame % | log loss | nodes harmed | MB sent | epsilon |")
     print("|---" * 8 + "|")
     for index, (study, (preset, settings)) in enumerate(STUDIES.items()):
@@ -84,11 +98,11 @@ def main() -> None:
             out = arguments.out and arguments.out / f"study{index}-seed{seed}"
             resume = bool(out and out.exists())
             results.append(
-                fedlark.run(preset, data=arguments.data, seed=seed, settings=settings, out=out, resume=resume)
+                fedlark.run(preset, data=tables, seed=seed, settings=settings, out=out, resume=resume)
             )
         for name in results[0].methods:
             print(line(study, name, results), flush=True)
-    pooled = [100 * pooled_boosting(arguments.data, seed) for seed in range(arguments.seeds)]
+    pooled = [100 * pooled_boosting(tables, seed) for seed in range(arguments.seeds)]
     print(f"| scikit-learn's | pooled boosting | {fmean(pooled):.1f} | | | | | |")
 
 
