@@ -28,7 +28,8 @@ def _counted(architecture: "Architecture") -> RowFlops:
 
     import torch
     from torch.nn.attention import SDPBackend, sdpa_kernel
-    from torch.utils.flop_counter import FlopCounterMode
+
+    from fedlark_core.learning.models.flop_counter import FlopCounter
 
     # The counter sees matrix products and convolutions, but not into the fused kernels that these turn off.
     with (
@@ -38,10 +39,10 @@ def _counted(architecture: "Architecture") -> RowFlops:
         sdpa_kernel(SDPBackend.MATH),
     ):
         module, rows = architecture.module(architecture.initial(0)), architecture._probe()
-        with FlopCounterMode(display=False) as counter:
+        with FlopCounter() as counter:  # type: ignore[no-untyped-call]
             outputs = module(rows)
-            forward = counter.get_total_flops()
+            forward = counter.flops
             outputs.sum().backward()
     if not forward:  # Such a model still uses each of its weights.
         return RowFlops(2.0 * architecture.parameter_count, 4.0 * architecture.parameter_count)
-    return RowFlops(forward / len(rows), counter.get_total_flops() / len(rows))
+    return RowFlops(forward / len(rows), counter.flops / len(rows))
