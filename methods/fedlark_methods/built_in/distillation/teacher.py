@@ -21,7 +21,7 @@ class TeacherSettings(api.Section):
 
     model: api.ModelSpec = api.ModelSpec(name="cbsdnn")
     """The teacher's model."""
-    learning_rate: float = Field(0.002, gt=0, le=1)
+    learning_rate: float = Field(0.004, gt=0, le=1)
     """Adam's step size."""
     batch_rows: int = Field(256, ge=1, le=1_000_000)
     """Rows of one step."""
@@ -29,7 +29,7 @@ class TeacherSettings(api.Section):
     """Most passes over the uploaded rows."""
     patience: int = Field(5, ge=1, le=10_000)
     """Stop after this many epochs with no gain in accuracy or loss on a fifth of each upload."""
-    max_steps: int | None = Field(1200, ge=1, le=1_000_000_000)
+    max_steps: int | None = Field(500, ge=1, le=1_000_000_000)
     """Most steps, whatever the number of rows; unset, only `max_epochs` and `patience` end training."""
     anneal: bool = True
     """Lower the rate steadily towards zero, over the steps that these limits allow."""
