@@ -128,6 +128,18 @@ STACKED = {
         nn.ConvTranspose2d(4, 4, 2, 2),
         nn.AvgPool2d(2),
     ),
+    "strided cnn": lambda: through(
+        nn.Unflatten(*IMAGE),
+        nn.Conv2d(1, 3, (2, 3), padding="same"),
+        nn.ReLU(inplace=True),
+        nn.Conv2d(3, 4, (3, 2), stride=(1, 2), padding=(2, 1), dilation=(2, 3), bias=False),
+        nn.Flatten(2),
+        nn.Conv1d(4, 4, 3, dilation=2, padding="valid"),
+    ),
+    "a convolution used twice": lambda: Own(
+        lambda m, x: m.line(m.line(x.reshape(-1, 2, 4)).tanh()).reshape(len(x), -1),
+        line=nn.Conv1d(2, 2, 3, padding=1),
+    ),
     "attention": lambda: through(
         nn.Unflatten(1, (4, 4)), nn.TransformerEncoderLayer(4, 2, 8, 0, batch_first=True)
     ),

@@ -4,9 +4,12 @@ vmap's own rules keep channels first in memory, where few channels fill no vecto
 channels last, a small CNN is two to four times as fast.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -30,6 +33,9 @@ class _OverChannels(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Any, axes: Any, layer: Layer, nodes: int, *tensors: Tensor) -> tuple[Tensor, int]:
+        if all(axis is None for axis in axes[3:]) and len(x := tensors[0].movedim(axes[2], 1)) == 1:
+            # Single rows that share their weights, as in DP-SGD, are simply a batch.
+            return _over_channels(layer, nodes, x.squeeze(0), *tensors[1:]).unsqueeze(1), 0
         x, *weights = (leading_axis(*pair, info.batch_size) for pair in zip(tensors, axes[2:], strict=True))
         wide = x.permute(1, 3, 4, 0, 2).contiguous().flatten(3).permute(0, 3, 1, 2)
         out = _over_channels(layer, nodes * info.batch_size, wide, *(each.flatten(0, 1) for each in weights))
@@ -72,6 +78,29 @@ def conv1d(
 ) -> Tensor:
     line = _line(stride, 1), _line(padding, 0), _line(dilation, 1)
     return conv2d(input.unsqueeze(-2), weight.unsqueeze(2), bias, *line, groups).squeeze(-2)
+
+
+def weight_slopes(
+    errors: Tensor, inputs: Tensor, kernel: Sequence[int], stride: Any, padding: Any, dilation: Any
+) -> Tensor:
+    """(nodes, rows, floats): each row's gradient in the weight of a convolution with one group.
+
+    `errors` and `inputs` are (nodes, rows, the row's own batch, channels, *positions).
+    """
+    strides, dilations = (np.broadcast_to(each, len(kernel)).tolist() for each in (stride, dilation))
+    spans = [gap * (size - 1) + 1 for size, gap in zip(kernel, dilations, strict=True)]
+    if isinstance(padding, str):
+        margins = [((span - 1) // 2, span // 2) if padding == "same" else (0, 0) for span in spans]
+    else:
+        margins = [(each, each) for each in np.broadcast_to(padding, len(kernel)).tolist()]
+    # With channels last, each patch is copied in long runs.
+    patches = functional.pad(inputs.movedim(3, -1), [0, 0, *chain(*reversed(margins))])
+    for axis, (span, step, gap) in enumerate(zip(spans, strides, dilations, strict=True), 3):
+        patches = patches.unfold(axis, span, step)[..., ::gap]
+    channels, nodes_and_rows = inputs.shape[3], errors.shape[:2]
+    patches = patches.movedim(3 + len(kernel), -1).reshape(*nodes_and_rows, -1, math.prod(kernel) * channels)
+    slopes = errors.movedim(3, -1).contiguous().flatten(2, -2).mT @ patches.contiguous()
+    return torch.unflatten(slopes, -1, (-1, channels)).mT.flatten(2)
 
 
 def per_channel(function: Layer, input: Tensor, *options: Any, **named: Any) -> Tensor:
