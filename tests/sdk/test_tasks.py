@@ -181,6 +181,16 @@ def test_a_forecast_is_the_same_in_python_the_cli_the_server_and_onnx(forecast, 
     assert answer["prediction"] == {"rate": pytest.approx(expected[-1], rel=1e-5)}
 
 
+def test_a_forecast_from_dicts_is_that_of_their_table_in_any_order_of_time(forecast):
+    predictor, log = forecast.predictor("n1"), waves()["n1"].tail(9).reset_index(drop=True)
+    log.loc[3, "rate"], log.loc[5, "band"] = np.nan, "unseen"
+    dated = log.assign(t=pd.to_datetime(log["t"], unit="s").astype(str))
+    for table in (log.drop(columns="t"), log[::-1], dated.sample(frac=1, random_state=0)):
+        np.testing.assert_allclose(predictor.predict(table.to_dict("records")), predictor.predict(log))
+    with pytest.raises(fedlark.FedlarkError, match="several nodes"):
+        predictor.predict(log.assign(node=range(9)).to_dict("records"))
+
+
 def test_classes_can_be_forecast_too():
     table = pd.DataFrame({"snr": np.random.default_rng(0).random(600), "error": np.arange(600) // 3 % 2})
     result = fedlark.run(

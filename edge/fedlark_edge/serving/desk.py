@@ -40,8 +40,8 @@ class Station:
     def answer(self, row: Row | list[Row]) -> Floats:
         predictor, started_s = self.predictor, time.perf_counter()
         if isinstance(row, list) or predictor.model.encoding.form != PLAIN:
-            found = predictor.latest(row)
-            x = predictor.model.encoding.features(predictor.examples(row)[-1:])
+            example = predictor.latest(row)
+            [found], x = predictor.of_examples(example), predictor.model.encoding.features(example)
         else:
             x = predictor.inputs(row)
             found = predictor.of_inputs(x)[0]
@@ -51,7 +51,7 @@ class Station:
     def observe(self, row: Row | list[Row], outcome: Any) -> None:
         """Of the newest example."""
         predictor = self.predictor
-        example = predictor.labelled(predictor.examples(row)[-1:], outcome)
+        example = predictor.labelled(predictor.latest(row), outcome)
         [label], [answered] = example.labels, predictor.learn(example)
         figures = (
             {"mae": np.abs(answered - label).mean()}
@@ -91,10 +91,11 @@ class Desk:
 
     def own_station(self, node: str | None, dataset: str | None) -> Station:
         """A node that has been using the fleet's model gets a copy, so that its outcomes teach only it."""
-        found = self.station(node, dataset).kept
-        if node not in (None, ANY_NODE) and kept.is_for_any_node(found.file):
-            state = NodeState(self.state_dir, kept.read_shelf(found.file).dataset, str(node))
-            offer_fleet_model(state, found.run, found.method, found.model)
+        station = self.station(node, dataset)
+        if node in (None, ANY_NODE) or not kept.is_for_any_node((found := station.kept).file):
+            return station
+        state = NodeState(self.state_dir, kept.read_shelf(found.file).dataset, str(node))
+        offer_fleet_model(state, found.run, found.method, found.model)
         return self.station(node, dataset)
 
     def _open(self, found: Kept) -> tuple[Path, str | None]:

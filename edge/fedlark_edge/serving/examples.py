@@ -1,11 +1,13 @@
 """New examples for a model that takes windows or arrays, put as its training examples were."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from fedlark_core.arrays import Ints
 from fedlark_core.config.data import DataConfig, fold
 from fedlark_core.errors import FedlarkError
 from fedlark_core.forms import Array, Form, Window
@@ -14,7 +16,7 @@ from fedlark_edge.data import arrays, cells, times
 from fedlark_edge.data.frame import Frame
 
 
-def in_time_order(frame: Frame, window: Window) -> Frame:
+def time_order(frame: Frame, window: Window) -> Ints | slice:
     """Rows without the time column are taken as they come, oldest first."""
     if window.node in frame and len(cells.distinct(frame, window.node)[1]) > 1:
         raise FedlarkError(
@@ -26,9 +28,18 @@ def in_time_order(frame: Frame, window: Window) -> Frame:
         if window.time
         else times.time_columns(frame, frame.columns, config) or not window.time_format
     ):
-        return frame
+        return slice(None)
     order = times.time_order(frame, config)
-    return frame if order is None else frame.take(order)
+    return slice(None) if order is None else order
+
+
+def order_of_dicts(rows: list[Mapping[str, Any]], inputs: Collection[str], window: Window) -> Ints | slice:
+    """As `time_order`, from the cells that are no inputs. Often there are none."""
+    names = dict.fromkeys(name for row in rows for name in row if name not in inputs)
+    if not names:
+        return slice(None)
+    rest = pd.DataFrame({name: [row.get(name) for row in rows] for name in names})
+    return time_order(cells.tidy(rest, "the table"), window)
 
 
 def as_windows(log: Rows, window: Window, source: str) -> Rows:

@@ -29,6 +29,7 @@ from fedlark_edge.serving.network import forward_pass
 Row = Mapping[str, Any]
 Table = pd.DataFrame | Frame | Path | str | list[Row] | NDArray[Any]
 _BLOCK_ROWS, _BLOCK_FLOATS = 2048, 2**22
+_FEW_ROWS = 128
 
 
 def _unit_in_name(column: str) -> str | None:
@@ -101,11 +102,28 @@ class Predictor:
         if form.array and isinstance(given, Mapping | list | np.ndarray):
             found = self._frame_rows(examples.array_frame(given, form.array)[0])
         elif isinstance(given, Mapping):
-            table, labels = self._row_table(given), np.zeros(1, np.int64)
-            found = Rows(table, self.columns, labels, (), self._encoding.categories, form=form)
+            return self._windowed(self._dict_rows([given]), "one row")
+        elif isinstance(given, list) and form.window and self._are_few_whole_rows(given):
+            found = self._dict_rows(given)[examples.order_of_dicts(given, self.columns, form.window)]
         else:
-            found = self._frame_rows(self.read(given))
-        return examples.as_windows(found, form.window, "the table") if form.window else found
+            frame = self.read(given)
+            return self._windowed(self._frame_rows(frame), frame.source)
+        return self._windowed(found, "the table")
+
+    def _are_few_whole_rows(self, rows: list[Row]) -> bool:
+        """Such are read quickest one by one. A forecast gets them anew with every row."""
+        columns = set(self.columns)
+        return 0 < len(rows) <= _FEW_ROWS and all(
+            isinstance(row, Mapping) and columns <= row.keys() for row in rows
+        )
+
+    def _dict_rows(self, rows: list[Row]) -> Rows:
+        table, labels = np.concatenate([self._row_table(row) for row in rows]), np.zeros(len(rows), np.int64)
+        return Rows(table, self.columns, labels, (), self._encoding.categories, form=self._encoding.form)
+
+    def _windowed(self, rows: Rows, source: str) -> Rows:
+        window = self._encoding.form.window
+        return examples.as_windows(rows, window, source) if window else rows
 
     def labelled(self, rows: Rows, outcomes: Any) -> Rows:
         labels = self._values(outcomes) if self.targets else self._labels(outcomes)
@@ -159,12 +177,11 @@ class Predictor:
             return found[..., 0] + 1j * found[..., 1]
         return found if found.ndim else float(found)
 
-    def latest(self, rows: Row | Table) -> Floats:
-        """For the newest example alone: each class's probability, or each target's value."""
-        found = self._answers(rows)
-        if not found.size:
+    def latest(self, rows: Row | Table) -> Rows:
+        """The newest of their examples."""
+        if not len(found := self.examples(rows)):
             raise FedlarkError("there are no rows")
-        return np.asarray(found.reshape(-1, found.shape[-1])[-1])
+        return found[-1:]
 
     def _answers(self, rows: Row | Table) -> Floats:
         """Along the last axis, the classes' probabilities or the targets."""
@@ -175,12 +192,10 @@ class Predictor:
             frame, is_one = examples.array_frame(rows, form.array)
             return np.asarray(self.frame_answers(frame)[0 if is_one else slice(None)])
         if not isinstance(rows, Mapping):
-            return self.frame_answers(self.read(rows))
-        table = self._row_table(rows)
+            return self.of_examples(self.examples(rows))
         if form.window is None and not self.targets:
-            return np.asarray(self.of_inputs(self._encoding.encode(table))[0])
-        one = Rows(table, self.columns, np.zeros(1, np.int64), (), self._encoding.categories, form=form)
-        return np.asarray(self._of_rows(one, "one row")[0])
+            return np.asarray(self.of_inputs(self.inputs(rows))[0])
+        return np.asarray(self.of_examples(self.examples(rows))[0])
 
     def next_row(self, log: Table) -> dict[str, float]:
         """For a model of raw srsRAN logs: the row to `predict` for the report after this log's last."""
@@ -192,7 +207,7 @@ class Predictor:
 
     def frame_answers(self, frame: Frame) -> Floats:
         """(examples, classes or targets), for a frame that `read` gave."""
-        return self._of_rows(self._frame_rows(frame), frame.source)
+        return self.of_examples(self._windowed(self._frame_rows(frame), frame.source))
 
     def _frame_rows(self, frame: Frame) -> Rows:
         form = self._encoding.form
@@ -212,11 +227,10 @@ class Predictor:
                 values[:, columns.index(column)] *= np.float64(size)
         return Rows(values, columns, np.zeros(len(frame), np.int64), (), categories, form=form)
 
-    def _of_rows(self, rows: Rows, source: str) -> Floats:
+    def of_examples(self, rows: Rows) -> Floats:
+        """(examples, classes or targets)."""
         encoding, window = self._encoding, self._encoding.form.window
         step = max(min(_BLOCK_ROWS, _BLOCK_FLOATS // encoding.example.floats), 1)
-        if window:
-            rows = examples.as_windows(rows, window, source)
         starts, whole = range(0, max(len(rows), 1), step), encoding.features(rows) if window else None
         blocks = (
             encoding.features(rows[at : at + step]) if whole is None else whole[at : at + step]
@@ -249,7 +263,7 @@ class Predictor:
         if link:
             return reports.rows_to_predict(frame, link)
         window = self._encoding.form.window
-        return examples.in_time_order(frame, window) if window else frame
+        return frame.take(examples.time_order(frame, window)) if window else frame
 
     def _frame(self, table: Table, decimal: Literal[".", ","] | None) -> Frame:
         if isinstance(table, Frame):
