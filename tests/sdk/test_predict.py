@@ -154,6 +154,13 @@ def test_csv_holds_no_formula():
         assert lines[1].endswith(",-1.5")
 
 
+def test_csv_gives_numbers_in_their_shortest_exact_digits():
+    frame = pd.DataFrame(
+        {"ms": [1700000000123.0, None], "x": [0.1, 1e-7], "y": np.float32([1234.56, np.inf])}
+    )
+    assert safe_csv(frame[::-1]).splitlines() == ["ms,x,y", ",1e-7,inf", "1700000000123,0.1,1234.56"]
+
+
 def test_the_own_data_example_runs(tmp_path):
     output = subprocess.check_output(
         [sys.executable, REPOSITORY / "examples/own_data.py", tmp_path], text=True

@@ -1,5 +1,6 @@
 """The `fedlark` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -54,3 +55,5 @@ def main() -> None:
         # The message may quote a node's name or a cell, which must not drive the terminal.
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(1)
+    finally:
+        gc.freeze()  # Collecting torch's objects would hold up the exit by half a second.
