@@ -19,6 +19,7 @@ if __name__ == "__main__":
         ["commands.py", "start-up"],
         ["reading.py"],
         ["predict.py"],
+        ["interfaces.py", "predictions"],
         ["status_latency.py"],
         ["many_agents.py"],
         ["scale.py", "fedavg"],
