@@ -105,14 +105,14 @@ def speed(venv: Path, folder: Path) -> None:
     model, links, _ = prepare(folder, "walk")
     seconds = []
     for link in links:
-        controller, sent, choices = LinkController(model), [], []
+        controller, sent, choices = LinkController(model), [], {}
         for outcomes, report in zip(link.arrivals(sent), link.columns["sinr_db"].tolist(), strict=True):
             start = time.perf_counter()
             for frame, error in outcomes:
-                controller.observe(choices[frame], error)
+                controller.observe(choices.pop(frame), error)
             choice = controller.choose({"sinr_db": report})
             seconds.append(time.perf_counter() - start)
-            choices.append(choice)
+            choices[len(sent)] = choice
             sent.append(choice.mcs)
     ours, theirs = 1e6 * np.array(seconds), 1e6 * float(sionna(venv, folder, []))
     print(

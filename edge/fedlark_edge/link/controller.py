@@ -28,6 +28,7 @@ from fedlark_edge.link.trim import Trim
 
 Fallback = Literal["unfamiliar", "worse"]
 _OLLA_STEP_DB, _BLIND_STEP_DB = 0.5, 1.0  # With no report, the offset must follow the fading.
+_ONE = np.array(1.0)  # numpy takes it quicker than a float
 _COST_EXPONENT = 0.6  # about how an error's cost grows as the target falls
 
 
@@ -75,13 +76,13 @@ class LinkController:
         """For the next frame. `row` holds the log's other columns, as they stand now."""
         state, trim = self._state, self._state.trim
         moment = state.history.advance(self.spec, cells_of(row, self._columns))
-        inputs = np.array(moment.inputs, np.float32)
+        inputs = np.fromiter(moment.inputs, np.float32, len(moment.inputs))
         outputs, anchor_db = self._network.forward(inputs)[-1].tolist(), moment.anchor_db + trim.offset_db
         chances = self._curve(outputs, anchor_db)
         fallback: Fallback | None = None
         if moment.is_familiar and state.guard.is_trusted:
             lifted = self._curve(outputs, anchor_db + trim.lift_db) if trim.lift_db else chances
-            place = int(((1 - lifted) * (self._rates + state.pricing.price(self.target))).argmax())
+            place = int(((_ONE - lifted) * (self._rates + state.pricing.price(self.target))).argmax())
             state.olla.offset_db = state.history.tracker.olla_bias_db - self._backoff_db  # to take over
         else:
             fallback = "worse" if moment.is_familiar else "unfamiliar"

@@ -12,7 +12,8 @@ _ALLOWANCE = 0.03
 
 
 def log_loss(chance: float, error: bool) -> float:
-    return -math.log(max(chance if error else 1 - chance, _LEAST_CHANCE))
+    likelihood = chance if error else 1 - chance
+    return -math.log(likelihood if likelihood > _LEAST_CHANCE else _LEAST_CHANCE)
 
 
 @dataclass(slots=True)

@@ -74,10 +74,11 @@ class History:
                 self.report_db = spec.report_db(cells[0])
             cells = cells[1:]
         distance_db = 0.0 if self.report_db is None else self.report_db - spec.usual_db
-        report_db = spec.usual_db + max(min(distance_db, _FARTHEST_DB), -_FARTHEST_DB)
-        # One wild report would stay in the means for long.
-        tame_db = spec.usual_db + max(min(distance_db, reach_db), -reach_db)
+        report_db = tame_db = spec.usual_db + distance_db
         tracker, is_familiar = self.tracker, abs(distance_db) <= reach_db
+        if not is_familiar:  # One wild report would stay in the means for long.
+            report_db = spec.usual_db + max(min(distance_db, _FARTHEST_DB), -_FARTHEST_DB)
+            tame_db = spec.usual_db + math.copysign(reach_db, distance_db)
         anchor_db = tame_db + tracker.bias_db
         inputs = [
             (anchor_db - spec.usual_db) / 8,

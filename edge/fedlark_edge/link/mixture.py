@@ -23,6 +23,7 @@ OUTPUTS = 5
 _CENTRE_DB = 4.0  # for an output of 1
 _PRIOR = (0.125, -0.75, -0.6, -0.6, 0.5)
 _STEEPEST_PER_DB = 4.0
+_HALF = np.array(0.5)
 _LEAST_LIKELIHOOD = 1e-3  # An outcome that nothing explains must not move the model far.
 
 Array = Any
@@ -64,15 +65,16 @@ class Curve:
     """`chances` for one row and every MCS, in the fewest calls into numpy."""
 
     def __init__(self, thresholds_db: Sequence[float]) -> None:
-        self._thresholds_db = np.array(thresholds_db)
+        self._thresholds_and_ones = np.array([thresholds_db, np.ones(len(thresholds_db))])
 
     def __call__(self, outputs: Sequence[float], anchor_db: float) -> Floats:
         share = 0.25 + 0.25 * math.tanh(outputs[4] + _PRIOR[4])
-        first, second = (
-            np.tanh(
-                (self._thresholds_db - (anchor_db + _CENTRE_DB * (outputs[part] + _PRIOR[part])))
-                * (_STEEPEST_PER_DB / 4 * (1 + math.tanh(outputs[2 + part] + _PRIOR[2 + part])))
-            )
-            for part in (0, 1)
-        )
-        return np.asarray(share * first + (0.5 - share) * second + 0.5)
+        lines = []
+        for part in (0, 1):
+            slope = _STEEPEST_PER_DB / 4 * (1 + math.tanh(outputs[2 + part] + _PRIOR[2 + part]))
+            lines.append((slope, -slope * (anchor_db + _CENTRE_DB * (outputs[part] + _PRIOR[part]))))
+        parts = np.tanh(np.array(lines).dot(self._thresholds_and_ones))
+        found: Floats = share * parts[0]
+        found += (0.5 - share) * parts[1]
+        found += _HALF
+        return found

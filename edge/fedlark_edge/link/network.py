@@ -39,10 +39,16 @@ class Network:
         """For one row or (rows, inputs): what each layer reads, and last the outputs."""
         values = [x]
         for matrix, bias in self._layers[:-1]:
-            sums = values[-1].dot(matrix) + bias
-            values.append(_SCALE * np.maximum(sums, _ZERO) + _DEPTH * np.expm1(np.minimum(sums, _ZERO)))
+            sums = x.dot(matrix)
+            sums += bias
+            x = np.expm1(np.minimum(sums, _ZERO))
+            x *= _DEPTH
+            sums *= _SCALE
+            x += np.maximum(sums, _ZERO)
+            values.append(x)
         matrix, bias = self._layers[-1]
-        return [*values, values[-1].dot(matrix) + bias]
+        values.append(x.dot(matrix) + bias)
+        return values
 
     def backward(self, values: Sequence[Float32s], in_outputs: Float32s) -> Float32s:
         """The gradient in the weights, summed over the rows of `forward`. The next call overwrites it."""

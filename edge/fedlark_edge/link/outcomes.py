@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass, field
+from operator import mul
 
 from fedlark_edge.link.bursts import Bursts
 
 _SURPRISE_MEMORIES = (0.6, 0.85, 0.96, 0.99)  # the share that is kept each frame
 _DIP_VARIANCE_DB2, _BLUR_DB2 = 9.0, 1.5
+_ROOT_TWO, _ROOT_TWO_OVER_PI = math.sqrt(2), math.sqrt(2 / math.pi)
 _KEPT = 3
 _FAILURE_MEMORY = 0.95
 
@@ -21,14 +23,15 @@ class Dip:
 
     def advance(self) -> float:
         self.mean_db *= self.memory
-        self.variance = _DIP_VARIANCE_DB2 + (self.variance - _DIP_VARIANCE_DB2) * self.memory**2
+        self.variance = _DIP_VARIANCE_DB2 + (self.variance - _DIP_VARIANCE_DB2) * self.memory * self.memory
         return self.mean_db
 
     def observe(self, margin_db: float, error: bool, lateness: int) -> None:
         """An outcome says on which side of the threshold the SINR lay: the moments of a cut Gaussian."""
         width, side = math.sqrt(self.variance + _BLUR_DB2), -1 if error else 1
-        t = max(side * (margin_db + self.mean_db) / width, -4)
-        push = math.sqrt(2 / math.pi) * math.exp(-t * t / 2) / math.erfc(-t / math.sqrt(2))
+        if (t := side * (margin_db + self.mean_db) / width) < -4:
+            t = -4
+        push = _ROOT_TWO_OVER_PI * math.exp(-t * t / 2) / math.erfc(-t / _ROOT_TWO)
         gain = self.memory**lateness * self.variance / width
         self.mean_db += side * gain * push
         self.variance -= gain * gain * push * (push + t)
@@ -51,7 +54,7 @@ class Outcomes:
 
     def advance(self, anchor_db: float, report_db: float, slow_db: float) -> list[float]:
         """The next frame's inputs, each of about unit size."""
-        self.surprises = surprises = [a * b for a, b in zip(self.surprises, _SURPRISE_MEMORIES, strict=True)]
+        self.surprises = surprises = [*map(mul, self.surprises, _SURPRISE_MEMORIES)]
         self.failure_weight = weight = self.failure_weight * _FAILURE_MEMORY
         level_db = self.level.advance()
         inputs = [
@@ -76,13 +79,13 @@ class Outcomes:
         return inputs + [0.0] * (3 * (_KEPT - len(self.latest)))
 
     def add_surprise(self, surprise: float, lateness: int) -> None:
-        self.surprises = [
-            total + surprise * memory**lateness
-            for total, memory in zip(self.surprises, _SURPRISE_MEMORIES, strict=True)
-        ]
+        for place, memory in enumerate(_SURPRISE_MEMORIES):
+            self.surprises[place] += surprise * memory**lateness
 
     def add_frame(self, frame: int, error: bool, threshold_db: float) -> None:
-        self.latest = sorted([*self.latest, (frame, error, threshold_db)], reverse=True)[:_KEPT]
+        self.latest.insert(0, (frame, error, threshold_db))
+        self.latest.sort(reverse=True)
+        del self.latest[_KEPT:]
 
     def add_failure(self, threshold_db: float, report_db: float, lateness: int) -> None:
         if (weight := _FAILURE_MEMORY**lateness) >= self.failure_weight:

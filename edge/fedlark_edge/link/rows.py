@@ -15,8 +15,10 @@ _folded = lru_cache(1024)(fold)
 
 def cells_of(row: Mapping[str, Any], columns: Sequence[Column]) -> list[float]:
     """Case and extra columns do not matter. None, NaN, a blank and a logger's mark for no reading are NaN."""
-    if not all(column.name in row for column in columns):
-        row = {_folded(str(name)): cell for name, cell in row.items()}
+    for column in columns:
+        if column.name not in row:
+            row = {_folded(str(name)): cell for name, cell in row.items()}
+            break
     return [_number(row, column) for column in columns]
 
 

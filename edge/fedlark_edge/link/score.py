@@ -1,6 +1,6 @@
 """How a controller has done, whether it decided or only watched."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 
 @dataclass(slots=True)
@@ -22,13 +22,16 @@ class Score:
 
     def add(self, *values: float) -> None:
         """One frame's value for each mean, in their order."""
-        self.frames += 1
-        for name, value in zip(_MEANS, values, strict=True):
-            mean = getattr(self, name)
-            setattr(self, name, mean + (value - mean) / self.frames)
-
-
-_MEANS = [field.name for field in fields(Score)[1:]]
+        carried, error, own_carried, own_failed, chance, loss, olla_loss, fell_back = values
+        self.frames = frames = self.frames + 1
+        self.throughput += (carried - self.throughput) / frames
+        self.error_rate += (error - self.error_rate) / frames
+        self.own_throughput += (own_carried - self.own_throughput) / frames
+        self.own_error_rate += (own_failed - self.own_error_rate) / frames
+        self.predicted_error_rate += (chance - self.predicted_error_rate) / frames
+        self.log_loss += (loss - self.log_loss) / frames
+        self.olla_log_loss += (olla_loss - self.olla_log_loss) / frames
+        self.fallback_share += (fell_back - self.fallback_share) / frames
 
 
 def own_error(own_chance: float, sent_chance: float, is_higher: bool, error: bool) -> float:
