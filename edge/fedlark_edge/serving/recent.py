@@ -17,16 +17,16 @@ def newest(parts: Sequence[Rows], count: int, most_cells: int = 2**24) -> Rows:
     for part in reversed(parts):
         taken.append(part[max(len(part) - left, 0) :])
         left -= len(taken[-1])
-    values = np.concatenate([_cells(part, history) for part in reversed(taken)])
-    labels = np.concatenate([part.labels for part in reversed(taken)])
-    ends = None if first.ends is None else np.arange(history - 1, len(values), history)
-    return replace(first, values=values, labels=labels, ends=ends)
-
-
-def _cells(rows: Rows, history: int) -> np.ndarray:
-    """Each window gets its own copy of its rows."""
-    return (
-        rows.values
-        if rows.ends is None
-        else rows.values[(rows.ends[:, None] + np.arange(1 - history, 1)).ravel()]
-    )
+    values, labels, ends, start = [], [], [], 0
+    for part in reversed(taken):
+        if part.ends is None:
+            values.append(part.values)
+        else:  # Only the rows that its windows hold, and each once.
+            is_held = np.zeros(len(part.values), np.bool_)
+            is_held[part.ends[:, None] - np.arange(history)] = True
+            values.append(part.values[is_held])
+            ends.append(start + is_held.cumsum()[part.ends] - 1)
+            start += len(values[-1])
+        labels.append(part.labels)
+    joined_ends = np.concatenate(ends) if ends else None
+    return replace(first, values=np.concatenate(values), labels=np.concatenate(labels), ends=joined_ends)
