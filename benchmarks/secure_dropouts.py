@@ -20,14 +20,19 @@ from fedlark_core.wire.messages import Reply
 from support.engine import Rig
 
 STEPS = "OfferKeys", "ShareSecrets", "Train", "Unmask"
-CASES = [("fedavg", {"rounds": 10, "local_steps": 40}, STEPS), ("personal", {}, STEPS[2:])]
+TEN_ROUNDS = {"rounds": 10, "local_steps": 40}
+CASES = [
+    ("fedavg", TEN_ROUNDS, STEPS),
+    *((method, TEN_ROUNDS, STEPS[2:]) for method in ("fedprox", "fedadam", "dp-fed")),
+    ("personal", {}, STEPS[2:]),
+]
 
 
 def report(method, settings, step, share):
     nodes = []
 
     def meddle(order, reply):
-        if order.task_kind != step or not order.round:
+        if order.task_kind.replace("train_privately", "Train") != step or not order.round:
             return reply
         gone = generator_for(1, "d", order.round).permutation(nodes)[: round(0.3 * len(nodes))]
         return Reply(reply.node, absence="missing", reason="it is silent") if reply.node in gone else reply
