@@ -59,7 +59,9 @@ def checked(run: Run, answer: Any, available: Bools, relay_slots: int) -> Pins:
             ) from None
 
     def within(name: str, low: Floats | float, high: Floats | float) -> Floats:
-        values, low, high = np.broadcast_arrays(given(name), low, high)
+        if np.isnan(values := given(name)).all():
+            return values
+        values, low, high = np.broadcast_arrays(values, low, high)
         for i in np.flatnonzero((values < low * (1 - _SLACK)) | (values > high * (1 + _SLACK)))[:1]:
             raise FedlarkError(
                 f"gave node {nodes[i]!r} {name} = {values[i]:g}, "
@@ -69,7 +71,7 @@ def checked(run: Run, answer: Any, available: Bools, relay_slots: int) -> Pins:
         return clipped
 
     own, radio, relayed = run.devices[places], run.config.radio, given("relayed")
-    if not np.isin(relayed[~np.isnan(relayed)], (0, 1)).all():
+    if not (np.isnan(relayed) | (relayed == 0) | (relayed == 1)).all():
         raise FedlarkError("must give relayed as true or false")
     if (count := int((relayed == 1).sum())) > relay_slots:
         raise FedlarkError(f"relayed {count} nodes, and the UAV has {relay_slots} slots")

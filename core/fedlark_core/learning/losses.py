@@ -36,6 +36,7 @@ class SquaredError(Objective):
     """Half the squared error, as a mean over the targets. Beyond `limit` it grows linearly (Huber, 1964)."""
 
     limit: float = math.inf
+    may_use_autograd = False
 
     def targets(self, y: Targets, outputs: int) -> Float32s:
         return np.asarray(y.reshape(len(y), outputs).T, np.float32)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +31,12 @@ class Fit(NamedTuple):
 class Objective(ABC):
     """Nodes whose objectives are equal can train as one stack. `outputs` are (rows, model outputs)."""
 
+    may_use_autograd: ClassVar[bool] = True
+    """If `gradient` never does, dense models train in torch's inference mode, whose calls cost less."""
+
+    def __init_subclass__(cls) -> None:
+        cls.may_use_autograd = vars(cls).get("may_use_autograd", True)  # Its parent cannot speak for it.
+
     @abstractmethod
     def targets(self, y: Targets, outputs: int) -> Float32s:
         """(outputs, rows): what `gradient` is given for these rows."""
@@ -54,6 +60,8 @@ class Objective(ABC):
 @dataclass(frozen=True)
 class CrossEntropy(Objective):
     """For class numbers. In `metrics`, -1 is a class that the model does not know."""
+
+    may_use_autograd = False
 
     def targets(self, y: Targets, outputs: int) -> Float32s:
         if len(y) and not 0 <= y.min() <= y.max() < outputs:

@@ -41,6 +41,8 @@ class LinkObjective(Objective):
     Its losses and metrics are of the outcome alone.
     """
 
+    may_use_autograd = False
+
     def targets(self, y: Targets, outputs: int) -> Float32s:
         targets = np.zeros((outputs, len(y)), np.float32)
         targets[:2], targets[mixture.OUTPUTS :] = y.T[:2], y.T[2:]

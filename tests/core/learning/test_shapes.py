@@ -13,7 +13,7 @@ from fedlark_core.config.model import ModelSpec, Recipe
 from fedlark_core.errors import FedlarkError
 from fedlark_core.learning.models.architecture import architecture, flatten
 from fedlark_core.learning.models.registry import register_model
-from fedlark_core.learning.objectives import Fit, Objective
+from fedlark_core.learning.objectives import CrossEntropy, Fit, Objective
 from fedlark_core.learning.training import batches
 from fedlark_core.learning.training.trainer import DpSgd, Training, gradient, train
 from fedlark_core.secure_random import SecureStream
@@ -193,3 +193,19 @@ def test_windows_over_a_log_are_never_copied_whole(name):
         assert tracemalloc.get_traced_memory()[1] < windows.nbytes / 4
     finally:
         tracemalloc.stop()
+
+
+def test_an_objective_made_from_a_built_in_one_may_use_autograd():
+    class ByAutograd(CrossEntropy):
+        def gradient(self, outputs, targets):
+            with torch.enable_grad():
+                outputs = outputs.clone().requires_grad_()
+                return torch.autograd.grad(-(outputs.log_softmax(-2) * targets).sum(), outputs)[0]
+
+    model, x = architecture(ModelSpec(hidden=(4,)), 3, 2), np.random.default_rng(0).random((40, 3), "f4")
+    training = Training(model.initial(0), x, (x[:, 0] > 0.5).astype(int), steps=5, seed=0)
+    found, expected = (
+        train(model, Recipe(learning_rate=0.1), [training], objective=each)[0].weights
+        for each in (ByAutograd(), CrossEntropy())
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-6)

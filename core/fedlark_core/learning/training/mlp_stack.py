@@ -78,10 +78,10 @@ class MlpStack:
 
     def backpropagate(self, parts: Iterable[Batch], objective: Objective, limits: Tensor | None) -> None:
         for part, batch in enumerate(parts):
-            hidden = self._hidden(batch)
-            outputs = self._forward(batch, hidden)
+            hidden, rows = self._hidden(batch), batch.x.mT
+            outputs = self._forward(rows, batch.kept, hidden)
             errors = self._backward(objective.gradient(outputs, batch.targets) * batch.shares, batch, hidden)
-            inputs, unit = [batch.x.mT, *(layer.output for layer in hidden)], 1.0
+            inputs, unit = [rows, *(layer.output for layer in hidden)], 1.0
             if limits is not None:
                 _clip(errors, inputs, limits)
             for (gradient, flipped), error, below in zip(self._gradients, errors, inputs, strict=True):
@@ -89,8 +89,8 @@ class MlpStack:
                 gradient.baddbmm_(left, right.mT, beta=min(part, 1), alpha=1 / unit)
                 unit = UNIT
 
-    def _forward(self, batch: Batch, hidden: list[_Hidden]) -> Tensor:
-        below, unit = batch.x.mT, 1.0
+    def _forward(self, below: Tensor, kept: Tensor | None, hidden: list[_Hidden]) -> Tensor:
+        unit = 1.0
         for matrix, layer in zip(self._matrices, hidden, strict=False):
             sums, scratch = layer.sums, layer.scratch
             if self._mlp.is_relu:
@@ -100,8 +100,8 @@ class MlpStack:
             sums.baddbmm_(matrix, below, beta=0, alpha=LOG2_E / unit)
             torch.clamp_max(sums, 0.0, out=scratch).exp2_()
             sums.relu_().add_(scratch, alpha=DEPTH)
-            if batch.kept is not None and layer is hidden[-1]:
-                sums.mul_(scratch.copy_(batch.kept))
+            if kept is not None and layer is hidden[-1]:
+                sums.mul_(scratch.copy_(kept))
                 torch.add(self._dropout_floor, sums, alpha=self._dropout_gain, out=layer.units)
             torch.sub(sums, self._depth, out=layer.selu)
             below, unit = layer.output, UNIT

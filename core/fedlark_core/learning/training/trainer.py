@@ -60,7 +60,7 @@ def train(
     def attempt(grouping: Grouping, own: list[Sampler]) -> list[Trained]:
         with (
             seeded_torch(own[0].training.seed, device) if borrows else nullcontext(),
-            torch.inference_mode(False),
+            torch.inference_mode(bool(architecture.mlp) and not objective.may_use_autograd),
             torch.no_grad(),
             cores(1 if architecture.mlp else threads // workers),
         ):

@@ -24,6 +24,7 @@ class Distillation(CrossEntropy):
 
     alpha: float
     temperature: float
+    may_use_autograd = False
 
     def taught(self, y: Ints, teacher_logits: Float32s) -> Float32s:
         import torch
