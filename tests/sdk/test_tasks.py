@@ -191,6 +191,13 @@ def test_a_forecast_from_dicts_is_that_of_their_table_in_any_order_of_time(forec
         predictor.predict(log.assign(node=range(9)).to_dict("records"))
 
 
+def test_a_decimal_comma_in_one_dict_settles_it_for_the_others(forecast):
+    predictor, texts = forecast.predictor("n1"), ["1000,5", "1,234", "1002,5", "1003,5"]
+    written = [{"band": "low", "rate": text} for text in texts]
+    plain = [{"band": "low", "rate": float(text.replace(",", "."))} for text in texts]
+    np.testing.assert_allclose(predictor.predict(written), predictor.predict(plain))
+
+
 def test_classes_can_be_forecast_too():
     table = pd.DataFrame({"snr": np.random.default_rng(0).random(600), "error": np.arange(600) // 3 % 2})
     result = fedlark.run(

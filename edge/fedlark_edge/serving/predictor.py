@@ -100,22 +100,26 @@ class Predictor:
         form = self._encoding.form
         given = rows.to_dict() if isinstance(rows, pd.Series) else rows
         if form.array and isinstance(given, Mapping | list | np.ndarray):
-            found = self._frame_rows(examples.array_frame(given, form.array)[0])
-        elif isinstance(given, Mapping):
+            return self._frame_examples(examples.array_frame(given, form.array)[0])
+        if isinstance(given, Mapping):
             return self._windowed(self._dict_rows([given]), "one row")
-        elif isinstance(given, list) and form.window and self._are_few_whole_rows(given):
-            found = self._dict_rows(given)[examples.order_of_dicts(given, self.columns, form.window)]
-        else:
-            frame = self.read(given)
-            return self._windowed(self._frame_rows(frame), frame.source)
-        return self._windowed(found, "the table")
+        if isinstance(given, list) and form.window and self._are_few_plain_rows(given):
+            order = examples.order_of_dicts(given, self.columns, form.window)
+            return self._windowed(self._dict_rows(given)[order], "the table")
+        return self._frame_examples(self.read(given))
 
-    def _are_few_whole_rows(self, rows: list[Row]) -> bool:
-        """Such are read quickest one by one. A forecast gets them anew with every row."""
-        columns = set(self.columns)
+    def _are_few_plain_rows(self, rows: list[Row]) -> bool:
+        """Such are read quickest one by one. A number in text needs its column, for the unit and the mark."""
+        columns, numeric = set(self.columns), self._encoding.numeric
         return 0 < len(rows) <= _FEW_ROWS and all(
-            isinstance(row, Mapping) and columns <= row.keys() for row in rows
+            isinstance(row, Mapping)
+            and columns <= row.keys()
+            and not any(isinstance(row[column], str) for column in numeric)
+            for row in rows
         )
+
+    def _frame_examples(self, frame: Frame) -> Rows:
+        return self._windowed(self._frame_rows(frame), frame.source)
 
     def _dict_rows(self, rows: list[Row]) -> Rows:
         table, labels = np.concatenate([self._row_table(row) for row in rows]), np.zeros(len(rows), np.int64)
@@ -207,7 +211,7 @@ class Predictor:
 
     def frame_answers(self, frame: Frame) -> Floats:
         """(examples, classes or targets), for a frame that `read` gave."""
-        return self.of_examples(self._windowed(self._frame_rows(frame), frame.source))
+        return self.of_examples(self._frame_examples(frame))
 
     def _frame_rows(self, frame: Frame) -> Rows:
         form = self._encoding.form
