@@ -34,7 +34,8 @@ class Objective(ABC):
     may_use_autograd: ClassVar[bool] = True
     """If `gradient` never does, dense models train in torch's inference mode, whose calls cost less."""
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         cls.may_use_autograd = vars(cls).get("may_use_autograd", True)  # Its parent cannot speak for it.
 
     @abstractmethod

@@ -180,9 +180,9 @@ class Replicas:
         zero = x.new_zeros((), dtype=torch.float32).requires_grad_()
         with _axis(len(x), "different" if len(x) > 1 else "same") as nodes, _axis(x.shape[1], "same") as rows:
             tensors = [rows.hide(nodes.hide(each)) for each in copies]
-            tapping = _Tapping(parameters, tensors, zero, nodes, rows)
+            tapping, usual = _Tapping(parameters, tensors, zero, nodes, rows), self._substitutes(nodes)
             layers: Substitutes = {functional.linear: tapping.linear} | {
-                function: partial(tapping.convolution, self._substitutes(nodes).get(function, function))
+                function: partial(tapping.convolution, usual.get(function, function))
                 for function in (functional.conv1d, functional.conv2d)
             }
             out = self._call(tensors, rows.hide(nodes.hide(x.unsqueeze(2))), nodes, generators, layers)
